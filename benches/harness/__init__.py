@@ -1,0 +1,5 @@
+"""Times rawflow and its peers side by side on the same files, and checks that they all give the same table.
+
+To add a workload, add a `Workload` to `workloads.WORKLOADS`, and an entry of that name to `FORMS` in each file of
+`peers` that can do it. To add a data set, describe it in `sets` and give it a line in `generate.GENERATORS`.
+"""

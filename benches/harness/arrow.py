@@ -1,0 +1,27 @@
+"""The data sets in pyarrow's terms."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from harness.sets import MONEY, DataSet
+
+TYPES = {
+    "bigint": pa.int64(),
+    "boolean": pa.bool_(),
+    "date": pa.date32(),
+    "double": pa.float64(),
+    "int": pa.int32(),
+    "text": pa.string(),
+    "timestamp": pa.timestamp("us"),
+    MONEY: pa.decimal128(15, 2),
+}
+
+
+def schema_of(data: DataSet) -> pa.Schema:
+    return pa.schema({name: TYPES[sql_type] for name, sql_type in data.columns.items()})
+
+
+def read_raw(path: Path) -> pa.Table:
+    """Maps an Arrow IPC file without copying it."""
+    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()

@@ -1,0 +1,75 @@
+"""Reads an output back with pyarrow and compares it with the expected table: names, values and row order."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as csv
+import pyarrow.parquet as pq
+
+from harness.arrow import read_raw
+
+
+class Disagreement(Exception):
+    """An output is not the expected table."""
+
+
+def check(path: Path, expected: pa.Table) -> None:
+    """Raises `Disagreement` unless the file holds exactly `expected`, once cast to its types."""
+    try:
+        actual = READERS[path.suffix](path, expected.schema)
+    except (OSError, pa.ArrowException) as error:
+        raise Disagreement(f"{path.name} cannot be read: {error}") from error
+    if actual.column_names != expected.column_names:
+        raise Disagreement(f"the columns are {actual.column_names}, not {expected.column_names}")
+    if len(actual) != len(expected):
+        raise Disagreement(f"there are {len(actual)} rows, not {len(expected)}")
+    for name in expected.column_names:
+        _compare(name, actual[name], expected[name])
+
+
+def _compare(name: str, actual: pa.ChunkedArray, expected: pa.ChunkedArray) -> None:
+    try:
+        actual.validate(full=True)
+        actual = _cast(actual, expected.type)
+    except pa.ArrowException as error:
+        raise Disagreement(f"{name} ({actual.type}) is not a valid {expected.type}: {error}") from error
+    if not actual.equals(expected):
+        same = pc.coalesce(pc.equal(actual, expected), pc.and_(actual.is_null(), expected.is_null()))
+        row = pc.index(same, False).as_py()
+        raise Disagreement(f"{name} in row {row + 1} is {actual[row].as_py()!r}, not {expected[row].as_py()!r}")
+
+
+def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
+    # Direct casts to doubles and decimals may round; through text they are exact or refused.
+    if column.type != wanted and (pa.types.is_floating(wanted) or pa.types.is_decimal(wanted)):
+        column = column.cast(pa.string())
+    return column.cast(wanted)
+
+
+def _read_text(delimiter: str, path: Path, schema: pa.Schema) -> pa.Table:
+    """A bare empty field is null and a quoted one is text. Timestamps may have `T` or a space, booleans be 1 or 0."""
+    return csv.read_csv(
+        path,
+        parse_options=csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False),
+        convert_options=csv.ConvertOptions(
+            column_types=schema, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
+        ),
+    )
+
+
+def _read_parquet(path: Path, _schema: pa.Schema) -> pa.Table:
+    file = pq.ParquetFile(path)
+    if file.num_row_groups and (codec := file.metadata.row_group(0).column(0).compression) != "SNAPPY":
+        raise Disagreement(f"the compression is {codec}, not SNAPPY")
+    return file.read()
+
+
+READERS: dict[str, Callable[[Path, pa.Schema], pa.Table]] = {
+    ".arrow": lambda path, _schema: read_raw(path),
+    ".csv": partial(_read_text, ","),
+    ".parquet": _read_parquet,
+    ".psv": partial(_read_text, "|"),
+}

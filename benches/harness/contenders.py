@@ -1,0 +1,69 @@
+"""Turns a contender and a workload into command lines."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from harness.sets import Inputs
+from harness.workloads import Workload
+
+RAWFLOW = "rawflow"
+PEER_COMMAND = (sys.executable, "-m", "harness.peers")
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way for a contender to do a workload."""
+
+    contender: str
+    name: str
+    command: tuple[str, ...]
+    times_itself: bool
+    """Whether the command prints its own seconds, to leave out Python's start and imports."""
+
+
+class Contender(Protocol):
+    name: str
+    version: str
+
+    def forms(self, workload: Workload, inputs: Inputs, out: Path) -> list[Form]:
+        """Each way to do the workload, writing into the folder `out`; none if it takes no part."""
+
+
+class Rawflow:
+    def __init__(self, binary: str) -> None:
+        self.name = RAWFLOW
+        self.version = _ask(binary, "--version").removeprefix("rawflow").strip()
+        self._binary = binary
+
+    def forms(self, workload: Workload, inputs: Inputs, out: Path) -> list[Form]:
+        job = out.parent / "job.yaml"
+        # JSON is YAML.
+        content = workload.job(inputs, *(out / name for name in workload.outputs))
+        job.write_text(json.dumps(content, indent=2, default=str, ensure_ascii=False), encoding="utf-8")
+        return [Form(self.name, workload.name, (self._binary, "run", str(job), "--quiet"), times_itself=False)]
+
+
+class Peer:
+    def __init__(self, name: str) -> None:
+        description = json.loads(_ask(*PEER_COMMAND, name))
+        self.name = name
+        self.version: str = description["version"]
+        self._forms: dict[str, list[str]] = description["forms"]
+
+    def forms(self, workload: Workload, inputs: Inputs, out: Path) -> list[Form]:
+        arguments = (inputs.data.name, str(inputs.folder), *(str(out / name) for name in workload.outputs))
+        return [
+            Form(self.name, form, (*PEER_COMMAND, self.name, form, *arguments), times_itself=True)
+            for form in self._forms.get(workload.name, [])
+        ]
+
+
+def _ask(*command: str) -> str:
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"error: `{' '.join(command)}` failed\n  help: leave it out with --contenders")
+    return done.stdout

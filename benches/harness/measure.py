@@ -1,0 +1,128 @@
+"""Runs one workload on one data set: a checked warm-up for each form, then timed rounds that alternate them."""
+
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness import stopwatch
+from harness.check import Disagreement, check
+from harness.contenders import RAWFLOW, Contender, Form
+from harness.sets import Inputs
+from harness.workloads import Workload
+
+OUTRUN = 1.25
+"""A form is dropped once its best time is this many times that of another form of the same contender."""
+FLOOR_BUFFER = 1 << 20
+
+
+class Failure(Exception):
+    """A command did not succeed."""
+
+
+@dataclass
+class Result:
+    form: Form
+    times: list[float] = field(default_factory=list)
+    peak_rss: int = 0
+    peak_heap: int = 0
+    output_bytes: int = 0
+    problem: Failure | Disagreement | None = None
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.times)
+
+
+@dataclass(frozen=True)
+class Row:
+    workload: Workload
+    set_name: str
+    results: dict[str, Result]
+    """For each contender that took part, its fastest sound form, or else one with a problem."""
+    floor: float | None
+
+
+def measure(workload: Workload, inputs: Inputs, contenders: Sequence[Contender], runs: int, out: Path) -> Row:
+    """Everything in the folder `out` is deleted before each run."""
+    results = [Result(form) for contender in contenders for form in contender.forms(workload, inputs, out)]
+    _warm_up(results, workload, inputs, out)
+    racing = [result for result in results if not result.problem]
+    floor_bytes = next((r.output_bytes for r in racing if workload.floor and r.form.contender == RAWFLOW), 0)
+    floors = []
+    for _ in range(workload.runs or runs):
+        for result in racing:
+            _time(result, out)
+        if floor_bytes:
+            floors.append(_time_floor(floor_bytes, out))
+        racing = _without_outrun([result for result in racing if not result.problem])
+
+    best = {result.form.contender: result for result in results if result.problem}
+    best |= {result.form.contender: result for result in sorted(racing, key=lambda r: r.seconds, reverse=True)}
+    for result in results:
+        outcome = result.problem or f"{result.seconds:.3f} s, median of {len(result.times)}"
+        print(f"  {result.form.contender} {result.form.name}: {outcome}", file=sys.stderr)
+    return Row(workload, inputs.data.name, best, statistics.median(floors) if floors else None)
+
+
+def _warm_up(results: Sequence[Result], workload: Workload, inputs: Inputs, out: Path) -> None:
+    """The only runs whose heap is sampled and whose output is checked, since both would disturb the timing."""
+    expected = workload.expected(inputs)
+    for result in results:
+        try:
+            _, result.peak_rss, result.peak_heap = _run(result.form, "sample", out)
+            for name in workload.outputs:
+                check(out / name, expected)
+                result.output_bytes += (out / name).stat().st_size
+        except (Failure, Disagreement) as problem:
+            # The traceback would keep the tables of a failed check in memory.
+            result.problem = problem.with_traceback(None)
+
+
+def _time(result: Result, out: Path) -> None:
+    try:
+        seconds, rss, _ = _run(result.form, "time", out)
+    except Failure as failure:
+        result.problem = failure
+    else:
+        result.times.append(seconds)
+        result.peak_rss = max(result.peak_rss, rss)
+
+
+def _without_outrun(racing: list[Result]) -> list[Result]:
+    def best_time(contender: str) -> float:
+        return min(min(result.times) for result in racing if result.form.contender == contender)
+
+    return [result for result in racing if min(result.times) <= OUTRUN * best_time(result.form.contender)]
+
+
+def _run(form: Form, mode: str, out: Path) -> tuple[float, int, int]:
+    """Returns seconds, peak RSS and peak heap."""
+    _empty(out)
+    command = [sys.executable, "-I", "-S", stopwatch.__file__, mode, *form.command]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
+    if done.returncode:
+        raise Failure(f"exit status {done.returncode}: {done.stderr.strip()}")
+    *printed, seconds, rss, heap = done.stdout.split()
+    return float(printed[-1] if form.times_itself else seconds), int(rss), int(heap)
+
+
+def _time_floor(size: int, out: Path) -> float:
+    """How long one thread takes to write `size` bytes from one reused buffer."""
+    _empty(out)
+    buffer = memoryview(b"x" * FLOOR_BUFFER)
+    start = time.perf_counter()
+    with (out / "floor").open("wb", buffering=0) as file:
+        while size:
+            size -= file.write(buffer[:size])
+    return time.perf_counter() - start
+
+
+def _empty(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)
+    folder.mkdir()

@@ -1,0 +1,28 @@
+"""A peer's process: `PEER` describes it; `PEER FORM SET FOLDER OUTPUT...` runs a form and prints its seconds."""
+
+import importlib
+import json
+import sys
+import time
+from pathlib import Path
+
+from harness.sets import SETS, Inputs
+
+
+def main(name: str, *arguments: str) -> None:
+    peer = importlib.import_module(f"harness.peers.{name}")
+    if not arguments:
+        names = {workload: [form.__name__ for form in forms] for workload, forms in peer.FORMS.items()}
+        print(json.dumps({"version": peer.VERSION, "forms": names}))
+        return
+    form, set_name, folder, *outputs = arguments
+    start = time.perf_counter()
+    try:
+        getattr(peer, form)(Inputs(SETS[set_name], Path(folder)), *map(Path, outputs))
+    except Exception as error:
+        sys.exit(f"{type(error).__name__}: {error}")
+    print(time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

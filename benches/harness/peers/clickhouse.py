@@ -1,0 +1,107 @@
+"""ClickHouse, embedded as chdb."""
+
+from pathlib import Path
+
+import chdb.session
+
+from harness.peers.common import literal
+from harness.sets import MONEY, Inputs
+
+TYPES = {
+    "bigint": "Int64",
+    "boolean": "Bool",
+    "date": "Date32",
+    "double": "Float64",
+    "int": "Int32",
+    "text": "String",
+    "timestamp": "DateTime64(6)",
+    MONEY: "Decimal(15, 2)",
+}
+
+SETTINGS = (
+    # Keep the values.
+    "session_timezone = 'UTC'",
+    "precise_float_parsing = 1",
+    "input_format_csv_trim_whitespaces = 0",
+    "format_csv_null_representation = ''",
+    # Keep the row order.
+    "parallelize_output_from_storages = 0",
+    "input_format_parquet_preserve_order = 1",
+    # Compress as the others do.
+    "output_format_arrow_compression_method = 'none'",
+    "output_format_parquet_compression_method = 'snappy'",
+)
+
+db = chdb.session.Session()
+db.query(f"set {', '.join(SETTINGS)}")
+
+VERSION = db.query("select version()", "TSV").bytes().decode().strip()
+
+
+def _structure(inputs: Inputs) -> str:
+    """Only the columns that have nulls pay for `Nullable`."""
+    return ", ".join(
+        f"{name} Nullable({TYPES[sql_type]})" if name in inputs.data.nullable else f"{name} {TYPES[sql_type]}"
+        for name, sql_type in inputs.data.columns.items()
+    )
+
+
+def _declared(path: Path, file_format: str, inputs: Inputs) -> str:
+    return f"file({literal(path)}, {file_format}, '{_structure(inputs)}')"
+
+
+def _csv(inputs: Inputs) -> str:
+    return _declared(inputs.csv, "CSVWithNames", inputs)
+
+
+def _write(select: str, out: Path, file_format: str) -> None:
+    db.query(f"{select} into outfile {literal(out)} format {file_format}")
+
+
+def _insert(select: str, out: Path, file_format: str) -> None:
+    db.query(f"insert into function file({literal(out)}, {file_format}) {select}")
+
+
+def ingest(inputs: Inputs, out: Path) -> None:
+    _write(f"select * from {_csv(inputs)}", out, "Arrow")
+
+
+def ingest_insert(inputs: Inputs, out: Path) -> None:
+    _insert(f"select * from {_csv(inputs)}", out, "Arrow")
+
+
+def ingest_guess(inputs: Inputs, out: Path) -> None:
+    _write(f"select * from file({literal(inputs.csv)}, CSVWithNames)", out, "Arrow")
+
+
+def export(inputs: Inputs, out: Path) -> None:
+    db.query("set format_csv_delimiter = '|'")
+    _write(f"select * from {_declared(inputs.raw, 'Arrow', inputs)}", out, "CSVWithNames")
+
+
+def export_insert(inputs: Inputs, out: Path) -> None:
+    db.query("set format_csv_delimiter = '|'")
+    _insert(f"select * from {_declared(inputs.raw, 'Arrow', inputs)}", out, "CSVWithNames")
+
+
+def to_parquet(inputs: Inputs, out: Path) -> None:
+    _write(f"select * from {_csv(inputs)}", out, "Parquet")
+
+
+def from_parquet(inputs: Inputs, out: Path) -> None:
+    _write(f"select * from {_declared(inputs.parquet, 'Parquet', inputs)}", out, "CSVWithNames")
+
+
+def query(inputs: Inputs, out: Path) -> None:
+    db.query("set parallelize_output_from_storages = 1")
+    _write(inputs.data.query(_csv(inputs)), out, "CSVWithNames")
+
+
+FORMS = {
+    "ingest": [ingest, ingest_insert],
+    "export": [export, export_insert],
+    "ingest_guess": [ingest_guess],
+    "to_parquet": [to_parquet],
+    "from_parquet": [from_parquet],
+    "query": [query],
+}

@@ -1,0 +1,94 @@
+"""Formats the results as Markdown."""
+
+import os
+import platform
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.check import Disagreement
+from harness.contenders import RAWFLOW, Contender
+from harness.measure import Result, Row
+
+ABSENT = "-"
+LEGEND = (
+    "Times are in seconds and memory peaks in MB. The ratio is the best peer's time over rawflow's. The floor is one "
+    "thread writing as many bytes as rawflow does. RSS includes mapped files, and for peers Python; heap is anonymous "
+    "memory alone."
+)
+
+
+def render(rows: Sequence[Row], contenders: Sequence[Contender], scale: float, runs: int) -> str:
+    names = [contender.name for contender in contenders]
+    versions = ", ".join(f"{contender.name} {contender.version}" for contender in contenders)
+    memory = ["rawflow heap", "rawflow RSS", "best peer heap", "best peer RSS"]
+    header = ["workload", "set", *names, "floor", *memory, "ratio", "target"]
+    lines = [f"{_cpu_model()}, {_cores()} cores; scale {scale:g}, median of {runs}; {versions}", ""]
+    lines += _align([header, *(_cells(row, names) for row in rows)])
+    lines += ["", LEGEND]
+    if problems := [line for row in rows for line in _problems(row)]:
+        lines += ["", *problems]
+    return "\n".join(lines)
+
+
+def _cells(row: Row, names: Sequence[str]) -> list[str]:
+    sound = {name: result for name, result in row.results.items() if not result.problem}
+    ours = sound.pop(RAWFLOW, None)
+    best = min(sound.values(), key=lambda result: result.seconds, default=None)
+    ratio = best.seconds / ours.seconds if best and ours else None
+    return [
+        row.workload.name,
+        row.set_name,
+        *(_time(row.results.get(name), row.workload.milliseconds) for name in names),
+        f"{row.floor:.3f}" if row.floor else ABSENT,
+        *_memory(ours),
+        *_memory(best),
+        f"{ratio:.2f}x" if ratio else ABSENT,
+        _target(row.workload.target, ratio),
+    ]
+
+
+def _time(result: Result | None, milliseconds: bool) -> str:
+    if result is None:
+        return ABSENT
+    if result.problem:
+        return "disagrees" if isinstance(result.problem, Disagreement) else "fails"
+    return f"{result.seconds * 1000:.1f} ms" if milliseconds else f"{result.seconds:.3f}"
+
+
+def _memory(result: Result | None) -> list[str]:
+    sizes = (result.peak_heap, result.peak_rss) if result else (0, 0)
+    return [f"{size / 1e6:.0f}" if size else ABSENT for size in sizes]
+
+
+def _target(target: float | None, ratio: float | None) -> str:
+    if target is None:
+        return ABSENT
+    if ratio is None:
+        return f"{target:g}x"
+    return f"{target:g}x {'met' if ratio >= target else 'missed'}"
+
+
+def _problems(row: Row) -> list[str]:
+    return [
+        f"- {name}, {row.workload.name} on {row.set_name}: {textwrap.shorten(str(result.problem), 300)}"
+        for name, result in row.results.items()
+        if result.problem
+    ]
+
+
+def _align(grid: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    header, *body = grid
+    ruled = [header, ["-" * width for width in widths], *body]
+    return ["| " + " | ".join(map(str.ljust, cells, widths)) + " |" for cells in ruled]
+
+
+def _cpu_model() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+
+
+def _cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
