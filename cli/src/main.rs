@@ -1,0 +1,88 @@
+//! The `rawflow` command: arguments and presentation only.
+
+mod arguments;
+mod check;
+mod convert;
+mod inspect;
+mod run;
+mod sql;
+
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use rawflow_engine::{Engine, ErrorKind, Log, LogLevel, Result};
+
+// Batches are made on one thread and freed on another, and their memory must be reused rather than mapped afresh.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A parallel columnar batch engine: delimited, raw and Parquet files in, SQL, files out.
+#[derive(Parser)]
+#[command(
+    name = "rawflow",
+    version,
+    after_help = "Exit status: 0 done, 1 failed on data or I/O, 2 wrong usage or invalid job."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How many threads work at once [default: one for each core]
+    #[arg(long, global = true, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// How much to say on stderr
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "standard")]
+    log: Level,
+    /// Leave out the summary; notices and errors still show
+    #[arg(long, short, global = true)]
+    quiet: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Level {
+    Standard,
+    Debug,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Args),
+    Check(check::Args),
+    Convert(convert::Args),
+    Sql(sql::Args),
+    Inspect(inspect::Args),
+}
+
+fn execute(cli: Cli) -> Result<()> {
+    let level = match cli.log {
+        Level::Standard => LogLevel::Standard,
+        Level::Debug => LogLevel::Debug,
+    };
+    // A result on stdout is its own summary.
+    let quiet = cli.quiet
+        || match &cli.command {
+            Command::Convert(args) => args.writes_stdout(),
+            Command::Sql(args) => args.writes_stdout(),
+            _ => false,
+        };
+    let engine = Engine::new(cli.threads.map(usize::from), Log { level, quiet })?;
+    match cli.command {
+        Command::Run(args) => run::run(args, &engine),
+        Command::Check(args) => check::run(args, &engine),
+        Command::Convert(args) => convert::run(args, &engine),
+        Command::Sql(args) => sql::run(args, &engine),
+        Command::Inspect(args) => inspect::run(args, &engine),
+    }
+}
+
+fn main() -> ExitCode {
+    match execute(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.kind == ErrorKind::ClosedPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(std::io::stderr(), "error: {error}");
+            ExitCode::from(if error.kind == ErrorKind::Invalid { 2 } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,21 @@
+use rawflow_engine::{Engine, Job, Result, RunOptions};
+
+use crate::arguments::Jobs;
+
+/// Run jobs, in order
+#[derive(clap::Args)]
+#[command(after_help = "Example: rawflow run nightly.yaml -p day=2026-03-01 --tag finance")]
+pub struct Args {
+    #[command(flatten)]
+    jobs: Jobs,
+    /// Run only the sinks with this tag
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+}
+
+pub fn run(args: Args, engine: &Engine) -> Result<()> {
+    let jobs = args.jobs.load()?;
+    Job::check_tags(&jobs, &args.tags)?;
+    let options = RunOptions { tags: args.tags };
+    jobs.iter().try_for_each(|job| engine.run(job, &options))
+}

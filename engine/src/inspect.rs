@@ -1,0 +1,47 @@
+//! What a file holds, without running a job on it.
+
+use std::path::Path;
+
+use rawflow_formats::text::type_name;
+use serde::Serialize;
+
+use crate::job::Endpoint;
+use crate::source::Table;
+use crate::{Engine, Result};
+
+#[derive(Debug, Serialize)]
+pub struct Inspection {
+    pub format: &'static str,
+    pub rows: u64,
+    pub columns: Vec<InspectedColumn>,
+    /// For each file, its `path` and what its format says about it.
+    pub files: Vec<serde_json::Map<String, serde_json::Value>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct InspectedColumn {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub type_name: String,
+}
+
+impl Engine {
+    /// Reads a text file to its end, so that its types and its number of rows are certain.
+    pub fn inspect(&self, input: &Endpoint) -> Result<Inspection> {
+        let table = Table::open(&input.source("input")?.kind, Path::new(""), &self.opening(true))?;
+        table.notices().for_each(|notice| self.log.notice(notice));
+        let column = |field: &arrow::datatypes::FieldRef| InspectedColumn {
+            name: field.name().clone(),
+            type_name: type_name(field.data_type()),
+        };
+        let file = |(path, facts): (&str, Vec<_>)| {
+            [("path", path.into())].into_iter().chain(facts).map(|(key, value)| (key.to_owned(), value)).collect()
+        };
+        Ok(Inspection {
+            format: table.format(),
+            rows: table.known_rows().unwrap_or(0),
+            columns: table.schema.fields().iter().map(column).collect(),
+            files: table.facts().map(file).collect(),
+        })
+    }
+}

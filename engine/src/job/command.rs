@@ -1,0 +1,92 @@
+//! The jobs that commands build for themselves, out of the same nodes as a job file.
+
+use super::node::{Entry, Node, Place, Value};
+use super::{Job, Kinds, Named, Params, extension};
+use crate::source::Source;
+use crate::{Error, Result};
+
+/// A file on the command line, with its `key=value` options.
+#[derive(Debug, Clone, Default)]
+pub struct Endpoint {
+    pub path: String,
+    /// `csv`, `json`, `table`, `arrow` (a stream), `raw` or `parquet`. Without one the extension decides.
+    pub format: Option<String>,
+    pub options: Vec<(String, String)>,
+}
+
+fn entry(key: &str, node: Node) -> Entry {
+    Entry { key: key.into(), place: node.place.clone(), node }
+}
+
+impl Endpoint {
+    fn kind(&self) -> String {
+        let given =
+            self.options.iter().rfind(|(key, _)| key == "format").map(|(_, format)| format).or(self.format.as_ref());
+        match given.map_or_else(|| extension(&self.path), |format| format.to_lowercase()).as_str() {
+            "arrow" | "arrows" if given.is_some() => "arrow".into(),
+            "arrow" | "arrows" | "feather" | "ipc" | "raw" => "raw".into(),
+            "parquet" | "pq" => "parquet".into(),
+            "csv" => "dsv".into(),
+            // These are known not to be delimited text, and are refused by name.
+            kind @ ("json" | "jsonl" | "ndjson" | "xlsx" | "xls" | "xml" | "avro" | "orc" | "zip") => kind.into(),
+            kind if given.is_some() => kind.into(),
+            _ => "dsv".into(),
+        }
+    }
+
+    /// `flag` is where the options were given.
+    fn node<T>(
+        &self,
+        name: &str,
+        kinds: Kinds<T>,
+        kind: &str,
+        flag: &str,
+        mut entries: Vec<Entry>,
+    ) -> Result<Named<T>> {
+        if !kinds.iter().any(|known| known.0 == kind) {
+            let error = Error::invalid(format!("{kind} is not a format that rawflow has here"));
+            return Err(error.help("the formats are csv, raw and parquet").at(&self.path));
+        }
+        entries.push(entry("path", Node::argument(&self.path, &Place::default())));
+        for (key, text) in self.options.iter().filter(|(key, _)| key != "format") {
+            let origin = format!("{flag} {key}");
+            let is_yaml = text.len() > 2 && text.starts_with(['[', '{']);
+            let node = if is_yaml { Node::parse(text, &origin)? } else { Node::argument(text, &Place::named(&origin)) };
+            entries.retain(|entry| &*entry.key != key);
+            entries.push(entry(key, node));
+        }
+        let options = Node { value: Value::Map(entries.into()), place: Place::default() };
+        Named::new(name, kinds, &entry(kind, options), &Params::default())
+    }
+
+    pub(crate) fn source(&self, name: &str) -> Result<Named<Source>> {
+        let kind = Some(self.kind()).filter(|kind| kind != "arrow").unwrap_or("raw".into());
+        self.node(name, crate::source::KINDS, &kind, "--in", Vec::new())
+    }
+
+    fn sink(&self, from: &str) -> Result<Named<crate::sink::Sink>> {
+        let kind = self.kind();
+        let kinds = if crate::sink::KINDS.iter().any(|known| known.0 == kind) {
+            crate::sink::KINDS
+        } else {
+            crate::sink::DISPLAYS
+        };
+        self.node("output", kinds, &kind, "--out", vec![entry("from", Node::argument(from, &Place::default()))])
+    }
+}
+
+impl Job {
+    /// One source into one sink.
+    pub fn convert(input: &Endpoint, output: &Endpoint) -> Result<Self> {
+        Ok(Self { sources: vec![input.source("input")?], sinks: vec![output.sink("input")?], ..Self::default() })
+    }
+
+    /// One query, over the files that it names, into one sink.
+    pub fn query(sql: &str, output: &Endpoint) -> Result<Self> {
+        // A name that no query will use for a table of its own.
+        const NAME: &str = "the query";
+        let step = entry("sql", Node::argument(sql, &Place::default()));
+        let steps = vec![Named::new(NAME, crate::step::KINDS, &step, &Params::default())?];
+        Ok(Self { steps, sinks: vec![output.sink(NAME)?], ..Self::default() })
+    }
+}

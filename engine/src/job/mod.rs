@@ -1,0 +1,158 @@
+//! The job file: what it says, checked as far as that is possible without opening the data.
+
+mod command;
+mod dialect;
+mod node;
+mod options;
+mod params;
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+pub use self::command::Endpoint;
+pub(crate) use self::dialect::{Character, take_dialect};
+use self::node::Entry;
+pub(crate) use self::node::{Node, Place, Value};
+pub(crate) use self::options::Options;
+pub(crate) use self::params::Params;
+use crate::sink::Sink;
+use crate::source::Source;
+use crate::step::Step;
+use crate::{Error, LogLevel, Result, names};
+
+/// A job, ready to be checked against its data or run.
+#[derive(Debug, Default)]
+pub struct Job {
+    /// Where relative paths start.
+    pub(crate) folder: PathBuf,
+    pub(crate) log: LogLevel,
+    pub(crate) params: Params,
+    pub(crate) sources: Vec<Named<Source>>,
+    pub(crate) steps: Vec<Named<Step>>,
+    pub(crate) sinks: Vec<Named<Sink>>,
+}
+
+/// A source, step or sink.
+#[derive(Debug)]
+pub(crate) struct Named<T> {
+    pub name: String,
+    pub log: LogLevel,
+    /// As written, for the places of errors that show only once the data is open.
+    pub options: Node,
+    pub kind: T,
+}
+
+/// The kinds of one section: each one's name, and how it takes its options.
+pub(crate) type Kinds<T> = &'static [(&'static str, fn(&mut Options) -> Result<T>)];
+
+#[derive(Deserialize)]
+struct Logging {
+    #[serde(default)]
+    log: LogLevel,
+}
+
+impl<T> Named<T> {
+    pub(crate) fn new(name: &str, kinds: Kinds<T>, kind: &Entry, params: &Params) -> Result<Self> {
+        let index =
+            names::find("kind", kinds.iter().map(|kind| kind.0), &kind.key).map_err(|error| error.at(&kind.place))?;
+        // `sql: select ...` is short for `sql: { query: select ... }`.
+        let node = match (&kind.node.value, kinds[index].0) {
+            (Value::Scalar(_) | Value::Argument(_), "sql") => {
+                Node { value: Value::Map([Entry { key: "query".into(), ..kind.clone() }].into()), ..kind.node.clone() }
+            }
+            _ => kind.node.clone(),
+        };
+        let mut options = Options::new(&node, params);
+        let Logging { log } = options.take()?;
+        let kind = kinds[index].1(&mut options)?;
+        options.finish()?;
+        Ok(Self { name: name.into(), log, options: node, kind })
+    }
+
+    fn section(section: Option<&Node>, kinds: Kinds<T>, params: &Params) -> Result<Vec<Self>> {
+        let read = |entry: &Entry| match entry.node.entries()? {
+            [kind] => Self::new(&entry.key, kinds, kind, params),
+            others => {
+                let known = kinds.iter().map(|kind| kind.0).collect::<Vec<_>>().join(", ");
+                let error = Error::invalid(format!("{} needs exactly one key, its kind", entry.key));
+                let place = others.get(1).map_or(&entry.place, |second| &second.place);
+                Err(error.help(format!("the kinds are {known}; options go inside the kind")).at(place))
+            }
+        };
+        section.map_or(Ok(&[][..]), Node::entries)?.iter().map(read).collect()
+    }
+}
+
+impl Job {
+    /// Reads a job file. `params` are the names and values given on the command line.
+    pub fn load(path: &Path, params: &[(String, String)]) -> Result<Self> {
+        let text = std::fs::read_to_string(path).map_err(|error| Error::invalid(Error::io("read", path, &error)))?;
+        let root = Node::parse(text.trim_start_matches('\u{feff}'), &path.display().to_string())?;
+        let params = Params::new(root.get("params"), params)?;
+        let mut options = Options::new(&root, &params);
+        let Logging { log } = options.take()?;
+        let [_, sources, steps, sinks] = ["params", "sources", "steps", "sinks"].map(|key| options.node(key));
+        options.finish()?;
+        let job = Self {
+            folder: path.parent().unwrap_or(Path::new("")).into(),
+            log,
+            sources: Named::section(sources, crate::source::KINDS, &params)?,
+            steps: Named::section(steps, crate::step::KINDS, &params)?,
+            sinks: Named::section(sinks, crate::sink::KINDS, &params)?,
+            params: params.clone(),
+        };
+        for sections in [&[sources, steps][..], &[sinks]] {
+            let mut seen = std::collections::HashSet::new();
+            let mut entries = sections.iter().flatten().flat_map(|section| section.entries().unwrap_or_default());
+            if let Some(entry) = entries.find(|entry| !seen.insert(names::fold(&entry.key))) {
+                return Err(Error::invalid(format!("the name {} is taken", entry.key))
+                    .help("names match whatever their letter case")
+                    .at(&entry.place));
+            }
+        }
+        if job.sinks.is_empty() && !job.steps.iter().any(|step| step.kind.is_assertion()) {
+            return Err(Error::invalid("this job has nothing to do").help("add `sinks`").at(path.display()));
+        }
+        Ok(job)
+    }
+
+    /// Refuses a parameter that none of the jobs declares.
+    pub fn check_params(jobs: &[Self], params: &[(String, String)]) -> Result<()> {
+        let declared = jobs.iter().flat_map(|job| job.params.names());
+        Self::check_known("parameter", declared, params.iter().map(|(name, _)| name))
+    }
+
+    /// Refuses a tag that no sink of the jobs has.
+    pub fn check_tags(jobs: &[Self], tags: &[String]) -> Result<()> {
+        let known = jobs.iter().flat_map(|job| &job.sinks).flat_map(|sink| &sink.kind.tags).map(String::as_str);
+        Self::check_known("tag", known, tags.iter())
+    }
+
+    fn check_known<'a>(
+        what: &str,
+        known: impl Iterator<Item = &'a str> + Clone,
+        mut given: impl Iterator<Item = &'a String>,
+    ) -> Result<()> {
+        let stranger = given.find(|name| known.clone().all(|known| names::fold(known) != names::fold(name)));
+        stranger.map_or(Ok(()), |name| Err(names::unknown(what, name, known)))
+    }
+}
+
+/// A path's extension in lower case, that of `.gz` and `.zst` aside.
+pub(crate) fn extension(path: &str) -> String {
+    let lower = path.to_lowercase();
+    let plain = lower.strip_suffix(".gz").or(lower.strip_suffix(".zst")).unwrap_or(&lower);
+    Path::new(plain).extension().map(|extension| extension.to_string_lossy().into_owned()).unwrap_or_default()
+}
+
+/// Refuses a path that is empty or a URL. The message leaves the URL out, since it may hold a secret.
+pub(crate) fn check_local(path: &str) -> Result<()> {
+    match path.split_once("://") {
+        Some((scheme, _)) if !scheme.contains('/') => {
+            Err(Error::invalid(format!("{scheme}:// is not supported: give a local path")))
+        }
+        _ if path.is_empty() => Err(Error::invalid("the path is empty")),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,22 @@
+//! Plans and runs rawflow jobs: job file, checked graph, DataFusion plans, sinks that write aside, one publish.
+
+mod error;
+mod inspect;
+pub mod job;
+mod log;
+mod names;
+mod parallel;
+mod platform;
+mod publish;
+mod run;
+mod sink;
+mod source;
+mod sql;
+mod step;
+mod types;
+
+pub use error::{Error, ErrorKind, Result};
+pub use inspect::Inspection;
+pub use job::Job;
+pub use log::{Log, LogLevel};
+pub use run::{Engine, RunOptions};

@@ -1,0 +1,35 @@
+//! How work is spread over the cores and put back in order.
+//!
+//! A source is a sequence of [`Morsel`]s. A [`pump`] runs them on the [`Pool`], and the thread that made a batch hands
+//! it straight to each [`Lane`](lane), which encodes it there and writes it when its turn comes. No thread waits for
+//! another: a fixed number of [`Ticket`]s bounds what is in flight.
+
+mod guard;
+mod lane;
+mod pool;
+mod pump;
+
+pub(crate) use guard::catch_panic;
+pub(crate) use lane::{Consumer, Writer, channel, lane};
+pub(crate) use pool::Pool;
+pub(crate) use pump::{pump, pump_stream};
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+
+use crate::Result;
+
+/// The work of making one batch. It must be run at once by the thread that took it from its sequence, because a later
+/// one may wait for it.
+pub(crate) type Morsel = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;
+
+pub(crate) type Morsels = Box<dyn Iterator<Item = Morsel> + Send>;
+
+/// Leave for one batch to be in flight. Dropping the last clone lets the next batch start.
+pub(crate) type Ticket = Arc<dyn Send + Sync>;
+
+/// The morsels, or one that fails.
+pub(crate) fn or_failure(morsels: Result<Morsels>) -> Morsels {
+    morsels.unwrap_or_else(|error| Box::new(std::iter::once(Box::new(|| Err(error)) as Morsel)))
+}

@@ -1,0 +1,214 @@
+//! From a job to one DataFusion plan for each sink and assertion. Sources are opened when something needs them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::common::Column;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::{ExecutionPlan, displayable};
+use indexmap::IndexMap;
+use rawflow_formats::text::type_name;
+
+use crate::job::{Endpoint, Named};
+use crate::sink::Sink;
+use crate::source::{Opening, Source, Table};
+use crate::sql::{Query, Relation, Session};
+use crate::step::Step;
+use crate::{Error, ErrorKind, Job, Log, Result, names};
+
+/// A plan, and what is done with its rows.
+pub(super) struct Task<'a> {
+    pub plan: Arc<dyn ExecutionPlan>,
+    pub end: End<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum End<'a> {
+    Sink(&'a Named<Sink>),
+    Assertion(&'a Named<Step>, Option<&'a str>),
+}
+
+pub(super) struct Planner<'a> {
+    pub job: &'a Job,
+    pub opening: Opening<'a>,
+    pub log: Log,
+    pub session: Session,
+    /// The sources opened so far, and the files that queries name.
+    pub tables: IndexMap<String, Arc<Table>>,
+    sources: HashMap<String, Source>,
+    /// `None` while a step is being planned.
+    steps: HashMap<&'a str, Option<LogicalPlan>>,
+}
+
+fn columns_of(schema: &arrow::datatypes::Schema) -> String {
+    schema
+        .fields()
+        .iter()
+        .map(|field| format!("{} {}", field.name(), type_name(field.data_type())))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(job: &'a Job, opening: Opening<'a>, log: Log) -> Self {
+        let session = Session::new(opening.pool.threads());
+        Self { job, opening, log, session, tables: IndexMap::new(), sources: HashMap::new(), steps: HashMap::new() }
+    }
+
+    /// Opens sampled sources again, looking at every row. Returns whether another attempt could escape `error`.
+    pub fn settle(&mut self, error: &Error) -> Result<bool> {
+        let (is_wrong_guess, mut is_worth_it) = (error.kind == ErrorKind::WrongGuess, false);
+        if !self.tables.values().any(|table| table.is_guess || (is_wrong_guess && table.is_sampled)) {
+            return Ok(false);
+        }
+        self.log.debug(|| format!("looking at every row to choose types, because {}", error.message));
+        // Tables that were not sampled are opened again too, to forget what the first attempt read.
+        for (name, table) in &mut self.tables {
+            let settled =
+                Table::open(&self.sources[name], &self.job.folder, &Opening { see_all: true, ..self.opening })?;
+            is_worth_it |= is_wrong_guess || settled.schema != table.schema;
+            *table = Arc::new(settled);
+        }
+        self.steps.clear();
+        Ok(is_worth_it)
+    }
+
+    fn source(&mut self, name: &str, source: &Named<Source>) -> Result<LogicalPlan> {
+        if !self.tables.contains_key(name) {
+            let table = Table::open(&source.kind, &self.job.folder, &self.opening)
+                .map_err(|error| error.at(source.options.place_of("path")))?;
+            self.log.within(source.log).debug(|| format!("{name}: {table:?}: {}", columns_of(&table.schema)));
+            self.sources.insert(name.into(), source.kind.clone());
+            self.tables.insert(name.into(), Arc::new(table));
+        }
+        self.tables[name].plan(name)
+    }
+
+    fn table_names(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
+        let job = self.job;
+        job.sources.iter().map(|source| source.name.as_str()).chain(job.steps.iter().map(|step| step.name.as_str()))
+    }
+
+    /// The plan of a source or step.
+    async fn table(&mut self, name: &str) -> Result<LogicalPlan> {
+        let (job, index) = (self.job, names::find("table", self.table_names(), name)?);
+        if let Some(source) = job.sources.get(index) {
+            return self.source(&source.name, source);
+        }
+        let step = &job.steps[index - job.sources.len()];
+        match self.steps.get(step.name.as_str()) {
+            Some(Some(plan)) => return Ok(plan.clone()),
+            Some(None) => return Err(Error::invalid(format!("{name} depends on itself"))),
+            None => self.steps.insert(&step.name, None),
+        };
+        let plan = match &step.kind {
+            Step::Sql(query) | Step::Assert { query, .. } => Box::pin(self.query(query)).await,
+        };
+        let plan = plan.map_err(|error| error.at(&step.options.place))?;
+        self.log.within(step.log).debug(|| format!("{}: {}", step.name, columns_of(plan.schema().as_arrow())));
+        self.steps.insert(&step.name, Some(plan.clone()));
+        Ok(plan)
+    }
+
+    async fn query(&mut self, query: &Query) -> Result<LogicalPlan> {
+        let mut tables = Vec::new();
+        for relation in &query.relations {
+            tables.extend(self.relation(relation).await?.map(|plan| (relation, plan)));
+        }
+        self.session.plan(query, &tables, &self.job.params).await
+    }
+
+    /// `None` for a name that only the query itself defines.
+    async fn relation(&mut self, relation: &Relation) -> Result<Option<LogicalPlan>> {
+        let name = &relation.name;
+        if relation.is_path() {
+            let source = Endpoint { path: name.clone(), ..Endpoint::default() }.source(name)?;
+            return self.source(&format!("'{name}'"), &source).map(Some);
+        }
+        let known = self
+            .table_names()
+            .find(|known| known == name || (relation.quote.is_none() && names::fold(known) == names::fold(name)));
+        match known {
+            Some(known) if !(relation.may_be_local && matches!(self.steps.get(known), Some(None))) => {
+                self.table(known).await.map(Some)
+            }
+            _ if relation.may_be_local => Ok(None),
+            _ if name.contains('.') => Err(Error::invalid(format!("unknown table `{name}`"))
+                .help(format!("a file's path goes in single quotes: '{name}'"))),
+            _ => Err(names::unknown(
+                "table",
+                name,
+                self.table_names().filter(|name| !matches!(self.steps.get(name), Some(None))),
+            )),
+        }
+    }
+
+    async fn sink(&mut self, sink: &'a Named<Sink>) -> Result<Task<'a>> {
+        let at = |key| move |error: Error| error.at(sink.options.place_of(key));
+        let mut plan = self.table(&sink.kind.from).await.map_err(at("from"))?;
+        if let Some(wanted) = &sink.kind.columns {
+            let (schema, mut seen) = (plan.schema().clone(), HashSet::new());
+            let column = |name: &String| match names::find(
+                "column",
+                schema.fields().iter().map(|field| field.name().as_str()),
+                name,
+            )? {
+                index if seen.insert(index) => Ok(Expr::Column(Column::from(schema.qualified_field(index)))),
+                _ => Err(Error::invalid(format!("{name} is listed twice"))),
+            };
+            let columns = wanted.iter().map(column).collect::<Result<Vec<_>>>().map_err(at("columns"))?;
+            if columns.is_empty() {
+                return Err(at("columns")(Error::invalid("`columns` is empty")));
+            }
+            plan = LogicalPlanBuilder::from(plan).project(columns)?.build()?;
+        }
+        sink.kind.check(plan.schema().as_arrow()).map_err(at("path"))?;
+        let plan =
+            self.session.physical_plan(&plan).await.map_err(|error| error.at(self.origin_of(&sink.kind.from)))?;
+        self.log.within(sink.log).debug(|| format!("{}:\n{}", sink.name, displayable(&*plan).indent(false)));
+        Ok(Task { plan, end: End::Sink(sink) })
+    }
+
+    /// Where the step of this name was written, or nowhere.
+    pub fn origin_of(&self, table: &str) -> String {
+        let step = self.job.steps.iter().find(|step| names::fold(&step.name) == names::fold(table));
+        step.map(|step| step.options.place.to_string()).unwrap_or_default()
+    }
+
+    async fn step_plan(&mut self, step: &Named<Step>) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.table(&step.name).await?;
+        self.session.physical_plan(&plan).await.map_err(|error| error.at(&step.options.place))
+    }
+
+    /// Every assertion, then every enabled sink that has one of the tags, if any are given.
+    pub async fn tasks(&mut self, tags: &[String]) -> Result<Vec<Task<'a>>> {
+        let (job, mut tasks, mut targets) = (self.job, Vec::new(), HashMap::new());
+        for step in &job.steps {
+            if let Step::Assert { message, .. } = &step.kind {
+                tasks.push(Task { plan: self.step_plan(step).await?, end: End::Assertion(step, message.as_deref()) });
+            }
+        }
+        let has_tag =
+            |sink: &Sink| sink.tags.iter().any(|tag| tags.iter().any(|wanted| names::fold(wanted) == names::fold(tag)));
+        for sink in job.sinks.iter().filter(|sink| sink.kind.enabled && (tags.is_empty() || has_tag(&sink.kind))) {
+            let target = sink.kind.target(&job.folder);
+            if let Some(other) = targets.insert(target.resolved(), &sink.name) {
+                return Err(Error::invalid(format!("{other} and {} both write {target}", sink.name))
+                    .at(sink.options.place_of("path")));
+            }
+            tasks.push(self.sink(sink).await?);
+        }
+        Ok(tasks)
+    }
+
+    /// Plans what a run would, and the sources and steps that no sink uses too.
+    pub async fn everything(&mut self) -> Result<()> {
+        for source in &self.job.sources {
+            self.source(&source.name, source)?;
+        }
+        for step in &self.job.steps {
+            self.step_plan(step).await?;
+        }
+        self.tasks(&[]).await.map(drop)
+    }
+}

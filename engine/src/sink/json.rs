@@ -1,0 +1,67 @@
+//! A result as one JSON array of objects.
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, FieldRef};
+use arrow::json::writer::{EncoderOptions, make_encoder};
+use rawflow_formats::text::Style;
+use rawflow_formats::text::print::Printable;
+
+use super::{Format, Framing, Start, Started, unwritable};
+use crate::Result;
+use crate::publish::Output;
+
+#[derive(Debug)]
+pub(super) struct Json;
+
+/// Appends `"name":value` to each row's object.
+fn add_column(objects: &mut [Vec<u8>], field: &FieldRef, column: &ArrayRef) -> Result<()> {
+    let quoted = |text: &str| serde_json::Value::from(text).to_string();
+    let (key, options) = (quoted(field.name()) + ":", EncoderOptions::default().with_explicit_nulls(true));
+    let mut nested = field.data_type().is_nested().then(|| make_encoder(field, column, &options)).transpose()?;
+    let text = Printable::new(column, &Style::default()).map_err(unwritable)?.into_text();
+    for (row, object) in objects.iter_mut().enumerate() {
+        object.push(if object.is_empty() { b'{' } else { b',' });
+        object.extend(key.as_bytes());
+        // JSON has no number for NaN and the infinities.
+        let is_bare = |text: &str| {
+            *field.data_type() == DataType::Boolean
+                || (field.data_type().is_numeric() && text.ends_with(|last: char| last.is_ascii_digit()))
+        };
+        match (&mut nested, text.is_valid(row).then(|| text.value(row))) {
+            (_, None) => object.extend(b"null"),
+            (Some(encoder), _) => encoder.encode(row, object),
+            (_, Some(text)) if is_bare(text) => object.extend(text.as_bytes()),
+            (_, Some(text)) => object.extend(quoted(text).as_bytes()),
+        }
+    }
+    Ok(())
+}
+
+fn encode(batch: RecordBatch) -> Result<Vec<u8>> {
+    let mut objects = vec![Vec::new(); batch.num_rows()];
+    for (field, column) in batch.schema().fields().iter().zip(batch.columns()) {
+        add_column(&mut objects, field, column)?;
+    }
+    objects.iter_mut().for_each(|object| object.push(b'}'));
+    Ok(objects.join(&b",\n"[..]))
+}
+
+struct List {
+    is_open: bool,
+}
+
+impl Framing<Vec<u8>> for List {
+    fn write(&mut self, objects: Vec<u8>, output: &mut Output) -> Result<()> {
+        output.write([if std::mem::replace(&mut self.is_open, true) { b",\n" } else { b"[\n" }, &objects[..]])
+    }
+
+    fn finish(&mut self, output: &mut Output) -> Result<()> {
+        output.write([if self.is_open { b"\n]\n" } else { b"[]\n" }.as_slice()])
+    }
+}
+
+impl Format for Json {
+    fn start(&self, start: Start) -> Result<Started> {
+        Ok(start.run(encode, List { is_open: false }))
+    }
+}

@@ -1,0 +1,129 @@
+//! Sources: files that become tables. To add a format, implement [`Format`] and list it in [`KINDS`].
+
+mod align;
+mod dsv;
+mod files;
+mod parquet;
+mod raw;
+mod scan;
+mod shape;
+mod table;
+mod text;
+
+use std::fmt::Debug;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::physical_expr::PhysicalExpr;
+use serde::Deserialize;
+
+pub(crate) use self::files::{InputPath, Spools};
+pub(crate) use self::scan::{Scan, share};
+pub(crate) use self::table::Table;
+use crate::job::{Kinds, Options, Value};
+use crate::parallel::{Morsels, Pool};
+use crate::{Error, Result};
+
+pub(crate) const KINDS: Kinds<Source> = &[
+    ("dsv", |options| Source::new(options, dsv::options)),
+    ("raw", |options| Source::new(options, |_, _| Ok(raw::Raw))),
+    ("parquet", |options| Source::new(options, |_, _| Ok(parquet::Parquet))),
+];
+
+#[derive(Debug, Clone)]
+pub(crate) struct Source {
+    paths: Vec<String>,
+    shared: SharedOptions,
+    format: Arc<dyn Format>,
+}
+
+/// The options of every file source.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+struct SharedOptions {
+    allow_empty: bool,
+    file_column: Option<String>,
+    missing_columns: MissingColumns,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum MissingColumns {
+    #[default]
+    Fail,
+    NullFill,
+}
+
+impl Source {
+    fn new<F: Format + 'static>(options: &mut Options, format: fn(&mut Options, &str) -> Result<F>) -> Result<Self> {
+        let paths: Vec<String> = match options.node.get("path").map(|node| &node.value) {
+            Some(Value::List(_)) | None => options.require("path")?,
+            Some(_) => vec![options.require("path")?],
+        };
+        let at_path = |error: Error| error.at(options.node.place_of("path"));
+        paths.iter().try_for_each(|path| crate::job::check_local(path)).map_err(at_path)?;
+        let format = Arc::new(format(options, paths.first().map_or("", String::as_str))?);
+        Ok(Self { paths, shared: options.take()?, format })
+    }
+}
+
+/// What a format is given to open a source's files with.
+#[derive(Clone, Copy)]
+pub(crate) struct Opening<'a> {
+    pub pool: &'a Pool,
+    pub spools: &'a Spools,
+    /// Whether to look at every row before choosing types, and not only the first ones.
+    pub see_all: bool,
+}
+
+/// A source's files, opened.
+#[derive(Default)]
+struct Opened {
+    files: Vec<Arc<dyn InputFile>>,
+    /// The table's columns if there are no files.
+    declared: Option<SchemaRef>,
+    is_guess: bool,
+    /// Whether only some rows were looked at, so that more could change a type or how it is spelt.
+    is_sampled: bool,
+    notices: Vec<String>,
+}
+
+trait Format: Debug + Send + Sync {
+    fn name(&self) -> &'static str;
+
+    /// Gives one file for each path, leaving out any that has no columns.
+    fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened>;
+}
+
+/// What a scan wants from one file.
+struct Request {
+    /// Places in the file's schema, ascending.
+    columns: Vec<usize>,
+    /// Only the parts that start within these bytes, in a file that [splits](InputFile::splits).
+    bytes: Range<u64>,
+    /// Parts in which no row can pass this may be left out. Its columns are the file's.
+    filter: Option<Arc<dyn PhysicalExpr>>,
+}
+
+trait InputFile: Send + Sync {
+    fn path(&self) -> &InputPath;
+
+    fn schema(&self) -> SchemaRef;
+
+    /// The number of rows, if the file states it or they have been counted.
+    fn rows(&self) -> Option<u64>;
+
+    /// Whether parts of the file can be read without those before them.
+    fn splits(&self) -> bool;
+
+    fn morsels(self: Arc<Self>, request: Request) -> Result<Morsels>;
+
+    /// What `inspect` says about the file, beside its columns.
+    fn facts(&self) -> Vec<(&'static str, serde_json::Value)>;
+
+    /// The empty rows that reading has passed over.
+    fn skipped_rows(&self) -> u64 {
+        0
+    }
+}

@@ -1,0 +1,228 @@
+//! A source's files as one table.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow::array::{StringArray, new_null_array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExpr, conjunction_opt, split_conjunction};
+use rawflow_formats::text::type_name;
+
+use super::align::Alignment;
+use super::{InputFile, MissingColumns, Opening, Request, Source, files};
+use crate::log::counted;
+use crate::parallel::{Morsel, Morsels, Pool, or_failure};
+use crate::{Error, Result, names, types};
+
+pub(crate) struct Table {
+    pub(super) format: &'static str,
+    pub(super) pool: Pool,
+    pub(super) files: Vec<TableFile>,
+    pub schema: SchemaRef,
+    /// Whether the last column is each row's file name.
+    has_file_column: bool,
+    /// Whether rows not yet seen could change a column's type.
+    pub is_guess: bool,
+    /// Whether they could change anything about how it is read.
+    pub is_sampled: bool,
+    notices: Vec<String>,
+    pub rows_read: AtomicU64,
+}
+
+pub(super) struct TableFile {
+    pub file: Arc<dyn InputFile>,
+    /// For each of the table's columns, its place in this file.
+    places: Vec<Option<usize>>,
+}
+
+impl std::fmt::Debug for Table {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{} table of {}", self.format, counted(self.files.len() as u64, "file"))
+    }
+}
+
+/// One field for a column that two files have, if their types are the same but for layout.
+fn common_field(ours: &Field, theirs: &Field) -> Option<Field> {
+    match (types::plain(ours.data_type()), types::plain(theirs.data_type())) {
+        _ if ours.data_type() == theirs.data_type() => Some(ours.clone()),
+        (DataType::Null, _) => Some(types::plain_field(theirs).with_name(ours.name())),
+        (one, other) => (one == other || other == DataType::Null).then(|| types::plain_field(ours)),
+    }
+}
+
+/// The field as SQL sees it. Text keeps its layout, so that it need not be copied.
+fn table_field(field: &Field) -> Field {
+    if field.data_type().is_string() { field.clone().with_nullable(true) } else { types::plain_field(field) }
+}
+
+impl Table {
+    pub fn open(source: &Source, folder: &Path, opening: &Opening) -> Result<Self> {
+        let paths = files::expand(&source.paths, folder, source.shared.allow_empty, opening.spools)?;
+        let opened = source.format.open(paths, opening)?;
+        let (mut alignment, mut fields, mut columns) =
+            (Alignment::default(), Vec::<(Field, &Arc<dyn InputFile>)>::new(), Vec::new());
+        for file in &opened.files {
+            let schema = file.schema();
+            let own = alignment.add(&schema.fields().iter().map(|field| field.name()).collect::<Vec<_>>());
+            for (field, &column) in schema.fields().iter().zip(&own) {
+                let Some((known, first)) = fields.get_mut(column) else {
+                    fields.push((table_field(field), file));
+                    continue;
+                };
+                *known = common_field(known, field).ok_or_else(|| {
+                    let (ours, theirs) = (type_name(field.data_type()), type_name(known.data_type()));
+                    Error::failed(format!("{} is {ours} here, and {theirs} in {}", field.name(), first.path().shown))
+                        .help("read the files as two sources, and combine them in an `sql` step with casts")
+                        .at(&file.path().shown)
+                })?;
+            }
+            columns.push(own);
+        }
+        let mut files = Vec::new();
+        for (file, own) in opened.files.iter().zip(columns) {
+            let mut places = vec![None; fields.len()];
+            own.into_iter().enumerate().for_each(|(place, column)| places[column] = Some(place));
+            if let (Some(column), MissingColumns::Fail) =
+                (places.iter().position(Option::is_none), source.shared.missing_columns)
+            {
+                let (field, other) = &fields[column];
+                return Err(Error::failed(format!(
+                    "this file lacks the column {}, which {} has",
+                    field.name(),
+                    other.path().shown
+                ))
+                .help("set `missing_columns: null_fill` to read it as null")
+                .at(&file.path().shown));
+            }
+            files.push(TableFile { file: file.clone(), places });
+        }
+
+        let mut taken = Default::default();
+        let mut fields: Vec<Field> = match opened.declared.filter(|_| files.is_empty()) {
+            Some(declared) => declared.fields().iter().map(|field| table_field(field)).collect(),
+            None => fields
+                .into_iter()
+                .map(|(field, _)| field.clone().with_name(names::distinct(field.name(), &mut taken)))
+                .collect(),
+        };
+        if let Some(name) = &source.shared.file_column {
+            if fields.iter().any(|field| names::fold(field.name()) == names::fold(name)) {
+                return Err(Error::invalid(format!(
+                    "`file_column` is {name}, and the files have a column of that name"
+                )));
+            }
+            fields.push(Field::new(name, DataType::Utf8, true));
+        }
+        Ok(Self {
+            format: source.format.name(),
+            pool: opening.pool.clone(),
+            files,
+            schema: Arc::new(Schema::new(fields)),
+            has_file_column: source.shared.file_column.is_some(),
+            is_guess: opened.is_guess,
+            is_sampled: opened.is_sampled,
+            notices: opened.notices,
+            rows_read: AtomicU64::new(0),
+        })
+    }
+
+    pub fn format(&self) -> &'static str {
+        self.format
+    }
+
+    /// Each file's name and what its format says about it.
+    pub fn facts(&self) -> impl Iterator<Item = (&str, Vec<(&'static str, serde_json::Value)>)> {
+        self.files.iter().map(|TableFile { file, .. }| (&*file.path().shown, file.facts()))
+    }
+
+    /// The number of rows, if it is known for every file.
+    pub fn known_rows(&self) -> Option<u64> {
+        self.files.iter().map(|entry| entry.file.rows()).sum()
+    }
+
+    /// What was done to the files that the user should know, so far.
+    pub fn notices(&self) -> impl Iterator<Item = String> {
+        let skipped =
+            self.files.iter().map(|entry| (entry.file.path(), entry.file.skipped_rows())).filter(|(_, rows)| *rows > 0);
+        let skipped = skipped.map(|(path, rows)| {
+            format!(
+                "{}: skipped {}; `keep_empty_rows: true` reads them as nulls",
+                path.shown,
+                counted(rows, "empty row")
+            )
+        });
+        self.notices.iter().cloned().chain(skipped)
+    }
+
+    /// Reads some columns from some bytes of a file. Parts where no row passes `filter` may be left out.
+    pub(super) fn morsels(
+        self: &Arc<Self>,
+        file: usize,
+        bytes: Range<u64>,
+        columns: &[usize],
+        filter: Option<&Arc<dyn PhysicalExpr>>,
+    ) -> Morsels {
+        let TableFile { file, places } = &self.files[file];
+        let place = |column: usize| places.get(column).copied().flatten();
+        let mut wanted: Vec<usize> = columns.iter().filter_map(|&column| place(column)).collect();
+        wanted.sort_unstable();
+        let recipe: Arc<[(usize, Option<usize>)]> = columns
+            .iter()
+            .map(|&column| (column, place(column).and_then(|place| wanted.binary_search(&place).ok())))
+            .collect();
+        let filter = filter.and_then(|filter| self.filter_for(filter, &file.schema(), place));
+        let morsels = or_failure(file.clone().morsels(Request { columns: wanted, bytes, filter }));
+
+        let schema = Arc::new(Schema::new(
+            columns.iter().map(|&column| self.schema.fields()[column].clone()).collect::<Vec<_>>(),
+        ));
+        let (table, name) = (self.clone(), file.path().name.clone());
+        Box::new(morsels.map(move |morsel| -> Morsel {
+            let (table, schema, recipe, name) = (table.clone(), schema.clone(), recipe.clone(), name.clone());
+            Box::new(move || {
+                let batch = morsel()?;
+                let rows = batch.num_rows();
+                table.rows_read.fetch_add(rows as u64, Relaxed);
+                let column = |(&(column, found), field): (&(usize, Option<usize>), &Arc<Field>)| match found {
+                    Some(found) => types::cast(batch.column(found), field.data_type()),
+                    None if table.has_file_column && column + 1 == table.schema.fields().len() => {
+                        Ok(Arc::new(StringArray::new_repeated(&name, rows)) as _)
+                    }
+                    None => Ok(new_null_array(field.data_type(), rows)),
+                };
+                types::batch(&schema, recipe.iter().zip(schema.fields()).map(column).collect::<Result<_>>()?, rows)
+            })
+        }))
+    }
+
+    /// The terms of a filter that mean the same on one file's own columns.
+    fn filter_for(
+        &self,
+        filter: &Arc<dyn PhysicalExpr>,
+        file: &Schema,
+        place: impl Fn(usize) -> Option<usize>,
+    ) -> Option<Arc<dyn PhysicalExpr>> {
+        let own = |column: &Column| {
+            let place = place(column.index())
+                .filter(|&place| file.field(place).data_type() == self.schema.field(column.index()).data_type())?;
+            Some(Column::new(file.field(place).name(), place))
+        };
+        let terms = split_conjunction(filter)
+            .into_iter()
+            .filter(|term| collect_columns(term).iter().all(|column| own(column).is_some()));
+        conjunction_opt(terms.filter_map(|term| {
+            let replaced = term.clone().transform_up(|expr| {
+                Ok(expr
+                    .downcast_ref::<Column>()
+                    .and_then(own)
+                    .map_or_else(|| Transformed::no(expr.clone()), |column| Transformed::yes(Arc::new(column) as _)))
+            });
+            replaced.data().ok()
+        }))
+    }
+}

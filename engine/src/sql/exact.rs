@@ -1,0 +1,4 @@
+use datafusion::execution::SessionStateBuilder;
+pub(super) fn install(builder: SessionStateBuilder) -> SessionStateBuilder {
+    builder
+}

@@ -1,0 +1,180 @@
+//! A query's text: what it names, and the statement that DataFusion is given.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast::{self, Expr, Ident, SelectItem, SetExpr, Statement, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::spelling::Spellings;
+use crate::job::Params;
+use crate::{Error, Result, names};
+
+#[derive(Debug, Default)]
+pub(crate) struct Query {
+    pub(super) tokens: Vec<TokenWithSpan>,
+    pub relations: Vec<Relation>,
+    /// The names that the select list gives with `as`.
+    pub(super) aliases: Vec<String>,
+    /// For each item of the select list that is an expression without a name, its text.
+    captions: Vec<Option<String>>,
+}
+
+/// Something that a query reads from.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Relation {
+    pub name: String,
+    pub quote: Option<char>,
+    pub alias: Option<String>,
+    /// Whether the query also defines this name in `with`, so that it need not be a table.
+    pub may_be_local: bool,
+}
+
+impl Relation {
+    /// `from 'orders/*.csv'`
+    pub fn is_path(&self) -> bool {
+        self.quote == Some('\'')
+    }
+}
+
+#[derive(Default)]
+struct Relations {
+    found: Vec<Relation>,
+    local: HashSet<String>,
+}
+
+impl Visitor for Relations {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<Error> {
+        let defined = query.with.iter().flat_map(|with| &with.cte_tables);
+        self.local.extend(defined.map(|table| names::fold(&table.alias.name.value)));
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::Table { name, alias, args: None, .. } = factor {
+            let [ast::ObjectNamePart::Identifier(Ident { value, quote_style, .. })] = &name.0[..] else {
+                let error = Error::invalid(format!("unknown table `{name}`"));
+                return ControlFlow::Break(error.help(format!("a file's path goes in single quotes: '{name}'")));
+            };
+            let (alias, may_be_local) =
+                (alias.as_ref().map(|alias| alias.name.value.clone()), self.local.contains(&names::fold(value)));
+            self.found.push(Relation { name: value.clone(), quote: *quote_style, alias, may_be_local });
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
+        match expr {
+            // DataFusion would ignore it.
+            Expr::Collate { .. } => {
+                ControlFlow::Break(Error::invalid("`collate` is not supported: text compares by code point"))
+            }
+            _ => ControlFlow::Continue(()),
+        }
+    }
+}
+
+fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+    let statements = Parser::new(&GenericDialect).with_tokens_with_locations(tokens).parse_statements();
+    match <[Statement; 1]>::try_from(statements.map_err(Error::invalid)?) {
+        Ok([query @ Statement::Query(_)]) => Ok(query),
+        _ => {
+            Err(Error::invalid("expected one query")
+                .help("SQL here only reads: start with `select`, `with` or `values`"))
+        }
+    }
+}
+
+/// The select list that names a query's columns.
+fn select_list(statement: &mut Statement) -> &mut [SelectItem] {
+    let Statement::Query(query) = statement else { return &mut [] };
+    let mut body = &mut *query.body;
+    loop {
+        body = match body {
+            SetExpr::Select(select) => return &mut select.projection,
+            SetExpr::Query(query) => &mut query.body,
+            SetExpr::SetOperation { left, .. } => left,
+            _ => return &mut [],
+        };
+    }
+}
+
+impl Query {
+    pub fn parse(sql: &str) -> Result<Self> {
+        if sql.contains("${") {
+            return Err(Error::invalid("`${...}` cannot be used in SQL")
+                .help("write `$name`: its value is bound, so it needs no quotes"));
+        }
+        let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(Error::invalid)?;
+        let (mut statement, mut relations) = (parse(tokens.clone())?, Relations::default());
+        if let ControlFlow::Break(error) = statement.visit(&mut relations) {
+            return Err(error);
+        }
+        let (mut aliases, mut captions) = (Vec::new(), Vec::new());
+        for item in select_list(&mut statement) {
+            captions.push(match item {
+                SelectItem::UnnamedExpr(Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => None,
+                SelectItem::UnnamedExpr(expr) => Some(expr.to_string()),
+                SelectItem::ExprWithAlias { alias, .. } => {
+                    aliases.push(alias.value.clone());
+                    None
+                }
+                _ => None,
+            });
+        }
+        Ok(Self { tokens, relations: relations.found, aliases, captions })
+    }
+
+    /// The statement with one spelling for each name, and its parameters bound.
+    pub(super) fn statement(&self, spellings: &Spellings, params: &Params) -> Result<Statement> {
+        let mut tokens = self.tokens.clone();
+        for token in &mut tokens {
+            if let Token::Word(word) = &mut token.token {
+                word.value = spellings.of_word(word).to_owned();
+            }
+        }
+        let mut statement = parse(tokens)?;
+        let mut taken = HashSet::new();
+        for (item, caption) in select_list(&mut statement).iter_mut().zip(&self.captions) {
+            if let (SelectItem::UnnamedExpr(expr), Some(caption)) = (&*item, caption) {
+                let alias = Ident::with_quote('"', names::distinct(caption, &mut taken));
+                *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
+            }
+        }
+        let bound = ast::visit_expressions_mut(&mut statement, |expr| {
+            if let Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) = expr {
+                match literal(name.trim_start_matches('$'), params) {
+                    Ok(literal) => *expr = literal,
+                    Err(error) => return ControlFlow::Break(error),
+                }
+            }
+            ControlFlow::Continue(())
+        });
+        bound.break_value().map_or(Ok(statement), Err)
+    }
+}
+
+/// A parameter as one node of the syntax tree, so that its text can never become SQL.
+fn literal(name: &str, params: &Params) -> Result<Expr> {
+    let param = params.get(name)?;
+    let text = Expr::value(ast::Value::SingleQuotedString(param.text(None)?));
+    let sql_type = match param.value.data_type() {
+        DataType::Utf8 => return Ok(text),
+        DataType::Binary => return Ok(Expr::value(ast::Value::HexStringLiteral(param.text(None)?))),
+        other => rawflow_formats::text::type_name(other),
+    };
+    let data_type =
+        Parser::new(&GenericDialect).try_with_sql(&sql_type).and_then(|mut parser| parser.parse_data_type());
+    Ok(Expr::Cast {
+        kind: ast::CastKind::Cast,
+        expr: Box::new(text),
+        data_type: data_type.map_err(Error::invalid)?,
+        array: false,
+        format: None,
+    })
+}

@@ -1,0 +1,225 @@
+//! Whole rows to Arrow: a block of rows at a time, then one loop for each column that is wanted.
+
+use arrow::array::ArrayRef;
+
+use super::index::BLOCK_BYTES;
+use super::rows::{Found, Row};
+use super::{Layout, PADDING, ReadOptions};
+use crate::error::shown;
+use crate::simd::Level;
+use crate::text::{Cells, ColumnReader, ColumnSpec, Evidence};
+use crate::{Error, Result};
+
+/// Whole rows, the last one with its delimiter.
+#[derive(Clone, Copy)]
+pub struct Chunk<'a> {
+    /// The rows, then at least [`PADDING`] more bytes.
+    pub padded: &'a [u8],
+    pub length: usize,
+    pub first_line: u64,
+    /// How many lines end in the chunk, which no fewer rows do.
+    pub lines: u64,
+}
+
+pub struct Decoded {
+    pub columns: Vec<ArrayRef>,
+    pub rows: usize,
+    pub skipped_rows: u64,
+}
+
+pub struct Decoder<'a> {
+    pub layout: &'a Layout,
+    pub options: &'a ReadOptions,
+    pub level: Level,
+}
+
+/// Rows whose fields have been found.
+struct Block<'a> {
+    first_column: Cells<'a>,
+    drop_cr: bool,
+    /// Where each row starts in the chunk, if the rows had to be copied.
+    starts: Option<&'a [usize]>,
+}
+
+impl Block<'_> {
+    fn column(&self, index: usize) -> Cells<'_> {
+        let cells = self.first_column;
+        Cells { bounds: &cells.bounds[index..], drop_cr: self.drop_cr && index + 1 == cells.stride, ..cells }
+    }
+
+    fn start(&self, row: usize) -> usize {
+        self.starts.map_or_else(|| self.first_column.span(row).0, |starts| starts[row])
+    }
+}
+
+/// Rows that the general parser has read, in the shape that the fast one leaves.
+#[derive(Default)]
+struct Rewritten {
+    text: Vec<u8>,
+    bounds: Vec<u32>,
+    starts: Vec<usize>,
+}
+
+impl Rewritten {
+    /// No valid UTF-8 holds this byte, so a value between two of them needs no escapes.
+    const QUOTE: u8 = 0xff;
+
+    fn push(&mut self, text: &[u8], quoted: bool) {
+        self.text.extend(quoted.then_some(Self::QUOTE));
+        self.text.extend_from_slice(text);
+        self.text.extend(quoted.then_some(Self::QUOTE));
+        self.text.push(b'\n');
+        self.bounds.push(self.text.len() as u32);
+    }
+}
+
+impl Decoder<'_> {
+    /// Reads the fields at these places in each row.
+    pub fn decode(&self, chunk: Chunk, wanted: &[(usize, &ColumnSpec)]) -> Result<Decoded> {
+        // A row has a byte for each field at least, unless it stands for a row of nulls.
+        let by_length =
+            if self.options.keep_empty_rows { chunk.length } else { chunk.length / self.layout.names.len().max(1) };
+        let most_rows = by_length.min(chunk.lines as usize);
+        let mut readers: Vec<_> =
+            wanted.iter().map(|(_, spec)| ColumnReader::new(spec, most_rows, self.level)).collect();
+        let (mut scratch, mut rows) = (Vec::new(), 0);
+        let skipped_rows = self.for_each_block(chunk, |block| {
+            rows += block.first_column.rows;
+            let refusals = readers.iter_mut().zip(wanted).filter_map(|(reader, &(place, _))| {
+                reader.append(&block.column(place), &mut scratch).err().map(|(row, error)| (row, place, error))
+            });
+            match refusals.min_by_key(|&(row, place, _)| (row, place)) {
+                Some((row, place, error)) => Err(self.locate(error, chunk, block.start(row)).at_column(place + 1)),
+                None => Ok(()),
+            }
+        })?;
+        Ok(Decoded {
+            columns: readers.into_iter().map(ColumnReader::finish).collect::<Result<_>>()?,
+            rows,
+            skipped_rows,
+        })
+    }
+
+    /// Adds the fields at these places to their columns' evidence, and returns the number of rows.
+    pub fn observe(&self, chunk: Chunk, wanted: &mut [(usize, Evidence)]) -> Result<u64> {
+        let mut rows = 0;
+        self.for_each_block(chunk, |block| {
+            rows += block.first_column.rows as u64;
+            for (place, evidence) in wanted.iter_mut() {
+                evidence.observe_all(&block.column(*place), &self.options.dialect.style);
+            }
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    fn locate(&self, error: Error, chunk: Chunk, at: usize) -> Error {
+        error.at_line(chunk.first_line + self.layout.syntax.count_lines(&chunk.padded[..at]))
+    }
+
+    /// Returns the number of empty rows skipped.
+    fn for_each_block(&self, chunk: Chunk, mut visit: impl FnMut(&Block) -> Result<()>) -> Result<u64> {
+        if let Err(error) = simdutf8::compat::from_utf8(&chunk.padded[..chunk.length]) {
+            return Err(self.locate(self.layout.bad_bytes(), chunk, error.valid_up_to()));
+        }
+        let (mut bounds, mut rewritten) = (Vec::new(), Rewritten::default());
+        let (mut at, mut skipped) = (0, 0);
+        while at < chunk.length {
+            if let Some(block) = self.index(chunk, at, &mut bounds) {
+                at = block.first_column.bounds[block.first_column.rows * self.layout.width] as usize;
+                visit(&block)?;
+                continue;
+            }
+            let read = self.rewrite(chunk, at, &mut rewritten, &mut skipped);
+            // The rows before a malformed one come first, so that the first fault in the file is the one reported.
+            if !rewritten.starts.is_empty() {
+                rewritten.text.extend([0; PADDING]);
+                let cells = self.cells(&rewritten.text, &rewritten.bounds, rewritten.starts.len());
+                let first_column = Cells { quote: Some(Rewritten::QUOTE), ..cells };
+                visit(&Block { first_column, drop_cr: false, starts: Some(&rewritten.starts) })?;
+            }
+            at = read?;
+        }
+        Ok(skipped)
+    }
+
+    fn cells<'a>(&'a self, data: &'a [u8], bounds: &'a [u32], rows: usize) -> Cells<'a> {
+        let (stride, null) = (self.layout.width, self.options.dialect.null_value.as_bytes());
+        Cells { data, bounds, stride, rows, quote: self.layout.syntax.quote, has_escapes: false, drop_cr: false, null }
+    }
+
+    /// The next block, if every row of it is regular.
+    fn index<'a>(&'a self, chunk: Chunk<'a>, at: usize, bounds: &'a mut Vec<u32>) -> Option<Block<'a>> {
+        let (simple, width, data) = (self.layout.syntax.simple()?, self.layout.width, chunk.padded);
+        let found = simple.index(data, at, chunk.length, bounds, self.level)?;
+        let bounds = bounds[..found.bounds].get(..=found.rows * width).filter(|_| found.rows > 0)?;
+        let (mut regular, mut drop_cr) = (true, false);
+        for row in 0..found.rows {
+            let (start, end) = (bounds[row * width] as usize, bounds[(row + 1) * width] as usize);
+            let has_cr = simple.newline == b'\n' && data[end.saturating_sub(2)] == b'\r';
+            let is_empty = end - start - usize::from(has_cr) <= width;
+            regular &= (data[end - 1] == simple.newline) & (!is_empty | (width == 1));
+            drop_cr |= has_cr;
+        }
+        let first_column = Cells { has_escapes: found.has_escapes, ..self.cells(data, bounds, found.rows) };
+        let block = Block { first_column, drop_cr, starts: None };
+        let is_blank =
+            |place| (0..found.rows).all(|row| block.column(place).value(row).is_none_or(|text| text.is_empty()));
+        (regular && (self.layout.names.len()..width).all(is_blank)).then_some(block)
+    }
+
+    /// Reads a block's worth of rows with the general parser, and returns where they end.
+    fn rewrite(&self, chunk: Chunk, mut at: usize, out: &mut Rewritten, skipped: &mut u64) -> Result<usize> {
+        let (width, named, mut row) = (self.layout.width, self.layout.names.len(), Row::default());
+        out.text.clear();
+        out.starts.clear();
+        out.bounds.splice(.., [0]);
+        let stop = chunk.length.min(at + BLOCK_BYTES);
+        while at < stop {
+            let (start, text) = (at, &chunk.padded[at..chunk.length]);
+            let found = self.layout.syntax.read_row(text, &mut row);
+            let (Found::Row(length) | Found::Comment(length)) = found else {
+                let (error, place) = malformed(&found, text);
+                return Err(self.locate(error.at_column(row.len().max(1)), chunk, start + place));
+            };
+            at += length;
+            let is_empty = row.is_empty() && (width > 1 || row.len() > 1);
+            if matches!(found, Found::Comment(_)) {
+                continue;
+            } else if is_empty && !self.options.keep_empty_rows {
+                *skipped += 1;
+                continue;
+            } else if is_empty {
+                (0..width).for_each(|_| out.push(self.options.dialect.null_value.as_bytes(), false));
+            } else if (named..=width).contains(&row.len()) && row.fields().skip(named).all(|(text, _)| text.is_empty())
+            {
+                row.fields().for_each(|(text, quoted)| out.push(text, quoted));
+                (row.len()..width).for_each(|_| out.push(b"", false));
+            } else {
+                let (found, text) = (row.len(), shown(text[..length].trim_ascii_end()));
+                let plural = if found == 1 { "" } else { "s" };
+                let error =
+                    Error::new(format!("this row has {found} field{plural}, and the table has {named}: {text}"));
+                let help = "put quotes around values that hold the delimiter; `skip_rows`, `skip_footer` and `comment` pass over lines that are not rows";
+                return Err(self.locate(error.help(help), chunk, start));
+            }
+            out.starts.push(start);
+        }
+        Ok(at)
+    }
+}
+
+/// What is wrong with the row that `text` starts with, and where in it.
+pub(super) fn malformed(found: &Found, text: &[u8]) -> (Error, usize) {
+    let help = "a quote inside quotes must be doubled; set `escape` if the file marks it otherwise, or `quote: none` if quotes are ordinary characters";
+    let line = shown(text.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end());
+    match *found {
+        Found::Stray(_) => {
+            (Error::new(format!("text follows a closing quote in the row that starts {line}")).help(help), 0)
+        }
+        Found::Unfinished(Some(place)) => {
+            (Error::new(format!("a quote is never closed in the row that starts {line}")).help(help), place)
+        }
+        _ => (Error::new(format!("the file ends in the middle of the row that starts {line}")), 0),
+    }
+}

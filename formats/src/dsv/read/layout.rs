@@ -1,0 +1,273 @@
+//! Works out from a file's start how it is delimited, where its table begins and what its columns are called.
+
+use std::collections::HashSet;
+
+use super::decode::malformed;
+use super::rows::{Found, Row};
+use super::{ReadOptions, Syntax};
+use crate::error::shown;
+use crate::text::{Charset, Evidence, Style};
+use crate::{Error, Result};
+
+const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const SAMPLED_ROWS: usize = 100;
+const LONGEST_TITLE: usize = 10;
+const MOST_COLUMNS: usize = 100_000;
+
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub syntax: Syntax,
+    pub charset: Charset,
+    /// Empty if the file has no rows and no header.
+    pub names: Vec<String>,
+    /// The fields in a row. Those past the named ones come from trailing delimiters, and must be empty.
+    pub width: usize,
+    /// Where the first row of data starts, in bytes and in lines.
+    pub data_start: usize,
+    pub first_line: u64,
+    /// The first line of a title that was passed over.
+    pub title: Option<String>,
+}
+
+/// The file's first rows, as one delimiter divides them.
+struct Reading {
+    syntax: Syntax,
+    rows: Vec<Sampled>,
+    /// Which of the rows is the header, or without a header the first of the data.
+    first: usize,
+    /// What ended the sample early, and where.
+    stop: Option<(Found, usize)>,
+}
+
+struct Sampled {
+    row: Row,
+    start: usize,
+    end: usize,
+    after_gap: bool,
+}
+
+fn filled(row: &Row) -> usize {
+    row.fields().filter(|(text, _)| !text.trim_ascii().is_empty()).count()
+}
+
+/// Whether this is a number, date or the like, which a column's name would not be.
+fn is_typed(text: &[u8]) -> bool {
+    let style = Style::default();
+    let mut evidence = Evidence::new(&style);
+    evidence.observe(text, &style);
+    !evidence.is_final() && !text.trim_ascii().is_empty()
+}
+
+impl Reading {
+    fn new(syntax: Syntax, text: &[u8], mut at: usize, header: bool) -> Self {
+        let (mut rows, mut stop, mut after_gap) = (Vec::new(), None, false);
+        while rows.len() < SAMPLED_ROWS && at < text.len() && stop.is_none() {
+            let mut row = Row::default();
+            match syntax.read_row(&text[at..], &mut row) {
+                Found::Comment(length) => at += length,
+                Found::Row(length) if row.is_empty() => (at, after_gap) = (at + length, true),
+                Found::Row(length) => {
+                    rows.push(Sampled { row, start: at, end: at + length, after_gap });
+                    (at, after_gap) = (at + length, false);
+                }
+                found => stop = Some((found, at)),
+            }
+        }
+        let mut reading = Self { syntax, rows, first: 0, stop };
+        if header {
+            reading.first =
+                (1..reading.rows.len().min(LONGEST_TITLE + 1)).find(|&row| reading.is_under_title(row)).unwrap_or(0);
+        }
+        reading
+    }
+
+    /// Whether this row is unmistakably the header, and those above it a title.
+    fn is_under_title(&self, index: usize) -> bool {
+        let (title, header, data) = (&self.rows[..index], &self.rows[index], &self.rows[index + 1..]);
+        let width = header.row.len();
+        let is_one_cell = |line: &Sampled| {
+            filled(&line.row) == 1 && line.row.fields().next().is_some_and(|(text, _)| !text.is_empty())
+        };
+        let is_title = |line: &Sampled| is_one_cell(line) || (header.after_gap && line.row.len() < width);
+        let names = filled(&header.row);
+        let is_header = || names >= 2 && names + 1 >= width && !header.row.fields().any(|(text, _)| is_typed(text));
+        let has_values = || data.iter().take(10).any(|line| line.row.fields().any(|(text, _)| is_typed(text)));
+        title.iter().all(is_title)
+            && 2 * data.iter().filter(|line| line.row.len() == width).count() >= data.len()
+            && is_header()
+            && (header.after_gap || has_values())
+    }
+
+    fn width(&self) -> usize {
+        self.rows.get(self.first).map_or(0, |first| first.row.len())
+    }
+
+    /// Higher is better: the share of rows that agree with the first, then having no title.
+    fn merit(&self) -> (usize, bool) {
+        let table = &self.rows[self.first..];
+        let broken = usize::from(matches!(self.stop, Some((Found::Stray(_), _))));
+        let agreeing = table.iter().filter(|line| line.row.len() == self.width()).count();
+        (1000 * agreeing / (table.len() + broken).max(1), self.first == 0)
+    }
+}
+
+/// LF, which stands for CRLF too, unless the first line ends in a lone CR.
+fn line_end(text: &[u8], quote: Option<u8>) -> &'static [u8] {
+    let mut inside = false;
+    let outside_quotes = text.iter().position(|&byte| {
+        inside ^= Some(byte) == quote;
+        !inside && matches!(byte, b'\r' | b'\n')
+    });
+    let first = outside_quotes.or_else(|| memchr::memchr2(b'\r', b'\n', text));
+    let after_crs = first.map(|at| (text[at], text[at..].iter().find(|&&byte| byte != b'\r')));
+    if matches!(after_crs, Some((b'\r', next)) if next != Some(&b'\n')) { b"\r" } else { b"\n" }
+}
+
+fn distinct_names<'a>(written: impl Iterator<Item = &'a [u8]> + Clone) -> Vec<String> {
+    let written = written.map(|name| String::from_utf8_lossy(name).trim().to_owned());
+    let (reserved, mut taken): (HashSet<_>, _) = (written.clone().collect(), HashSet::new());
+    let distinct = |(index, name): (usize, String)| {
+        if !name.is_empty() && taken.insert(name.clone()) {
+            return name;
+        }
+        // The column's number, so that a thousand equal names do not cost a million tries.
+        let mut name = format!("{}_{}", if name.is_empty() { "column" } else { &name }, index + 1);
+        while reserved.contains(&name) || !taken.insert(name.clone()) {
+            name.push('_');
+        }
+        name
+    };
+    written.enumerate().map(distinct).collect()
+}
+
+impl Layout {
+    /// `start` is the file's first text, after any byte order mark, and all of it if `complete`. Gives `None` if more
+    /// of the file is needed.
+    pub fn detect(start: &[u8], complete: bool, charset: Charset, options: &ReadOptions) -> Result<Option<Self>> {
+        let dialect = &options.dialect;
+        let row_delimiter = match dialect.row_delimiter.as_deref() {
+            None | Some("\n" | "\r\n") => line_end(start, dialect.quote),
+            Some(other) => other.as_bytes(),
+        };
+        let syntax = |delimiter: &[u8]| Syntax {
+            delimiter: delimiter.to_vec(),
+            row_delimiter: row_delimiter.to_vec(),
+            quote: dialect.quote,
+            escape: options.escape.filter(|&escape| Some(escape) != dialect.quote),
+            comment: options.comment.clone().map(String::into_bytes),
+            trim: options.trim,
+        };
+        let ending = if complete && !start.is_empty() && !start.ends_with(row_delimiter) { row_delimiter } else { b"" };
+        let text = &[start, ending].concat();
+        let mut line_ends = memchr::memmem::find_iter(text, row_delimiter).map(|end| end + row_delimiter.len());
+        let skipped = options.skip_rows.checked_sub(1).map_or(Some(0), |last| line_ends.nth(last));
+        let Some(mut at) = skipped.or(complete.then_some(text.len())) else { return Ok(None) };
+
+        let mut delimiter = dialect.delimiter.clone().map(String::into_bytes);
+        if let Some(end) = line_ends.next()
+            && let Some(named) = separator_line(&text[at..end - row_delimiter.len()])
+        {
+            (delimiter, at) = (delimiter.or(Some(vec![named])), end);
+        }
+        let read = |delimiter: &[u8]| Reading::new(syntax(delimiter), text, at, dialect.header);
+        let reading = match delimiter {
+            Some(delimiter) => read(&delimiter),
+            None => best_reading(DELIMITERS.map(|delimiter| read(&[delimiter])), dialect.usual_delimiter)?,
+        };
+        let is_broken = matches!(reading.stop, Some((Found::Stray(_), _)));
+        if !complete && !is_broken && reading.rows.len() < LONGEST_TITLE.min(1 + (1 << 20) / text.len().max(1)) {
+            return Ok(None);
+        }
+        let mut layout = Self {
+            syntax: reading.syntax.clone(),
+            charset,
+            names: Vec::new(),
+            width: 0,
+            data_start: at,
+            first_line: 1,
+            title: None,
+        };
+        layout.name_columns(&reading, text, dialect.header)?;
+        layout.first_line += layout.syntax.count_lines(&text[..layout.data_start]);
+        layout.data_start = layout.data_start.min(start.len());
+        Ok(Some(layout))
+    }
+
+    fn name_columns(&mut self, reading: &Reading, text: &[u8], header: bool) -> Result<()> {
+        let line_at = |at: usize| 1 + reading.syntax.count_lines(&text[..at]);
+        let Some(first) = reading.rows.get(reading.first) else {
+            let Some((found, at)) = &reading.stop else {
+                self.data_start = text.len();
+                return Ok(());
+            };
+            let (error, place) = malformed(found, &text[*at..]);
+            return Err(error.at_line(line_at(at + place)));
+        };
+        // A zero byte in the first row is UTF-16 without its mark, or no text at all.
+        let bad = str::from_utf8(&text[first.start..first.end]).map_or(true, |row| row.contains('\0'));
+        if bad {
+            return Err(self.bad_bytes().at_line(line_at(first.start)));
+        }
+        if first.row.len() > MOST_COLUMNS {
+            let error =
+                Error::new(format!("the first row has {} fields, and the limit is {MOST_COLUMNS}", first.row.len()));
+            return Err(error.help("check `row_delimiter`").at_line(line_at(first.start)));
+        }
+        self.width = first.row.len();
+        if !header {
+            self.names = (1..=self.width).map(|number| format!("column_{number}")).collect();
+            return Ok(());
+        }
+        let data = &reading.rows[reading.first + 1..];
+        let used = |line: &Sampled| {
+            line.row
+                .fields()
+                .enumerate()
+                .filter(|(_, (text, _))| !text.is_empty())
+                .last()
+                .map_or(0, |(index, _)| index + 1)
+        };
+        let named = reading.rows[reading.first..].iter().map(used).max().unwrap_or(0).clamp(1, self.width);
+        if !data.is_empty() && data.iter().all(|line| line.row.len() == self.width + 1 && used(line) <= self.width) {
+            self.width += 1;
+        }
+        self.names = distinct_names(first.row.fields().take(named).map(|(name, _)| name));
+        self.data_start = first.end;
+        self.title = reading.rows[..reading.first]
+            .first()
+            .and_then(|line| line.row.fields().next())
+            .map(|(text, _)| shown(text));
+        Ok(())
+    }
+
+    pub(super) fn bad_bytes(&self) -> Error {
+        Error::new(format!("this line is not valid {} text", self.charset.name()))
+            .help("set `charset` to the file's own, such as windows-1252 or utf-16le")
+    }
+}
+
+/// The delimiter that a line such as `sep=;` names.
+fn separator_line(line: &[u8]) -> Option<u8> {
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    match line.strip_prefix(b"\"").and_then(|line| line.strip_suffix(b"\"")).unwrap_or(line) {
+        [word @ .., b'=', delimiter @ ..0x80] if word.eq_ignore_ascii_case(b"sep") => Some(*delimiter),
+        _ => None,
+    }
+}
+
+fn best_reading(readings: [Reading; 4], usual: u8) -> Result<Reading> {
+    let merit = |reading: &Reading| (reading.width() > 1).then(|| reading.merit());
+    let best = readings.iter().map(merit).max().flatten();
+    let mut tied: Vec<_> = readings.into_iter().filter(|reading| merit(reading) == best).collect();
+    // A file called `.tsv` has said what it is; `.csv` is the name of every kind.
+    if best.is_none() || (usual != b',' && tied.iter().any(|reading| reading.syntax.delimiter == [usual])) {
+        tied.retain(|reading| reading.syntax.delimiter == [usual]);
+    }
+    match &tied[..] {
+        [one, other, ..] => {
+            let (one, other) = (shown(&one.syntax.delimiter), shown(&other.syntax.delimiter));
+            Err(Error::new(format!("both {one} and {other} could be the delimiter")).help("set `delimiter`").at_line(1))
+        }
+        _ => tied.pop().ok_or_else(|| Error::new("the delimiter could not be detected").help("set `delimiter`")),
+    }
+}

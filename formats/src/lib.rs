@@ -1,0 +1,10 @@
+//! Bytes to Arrow and back. Nothing here opens a file, starts a thread or plans a query.
+
+pub mod dsv;
+pub mod raw;
+pub mod simd;
+pub mod text;
+
+mod error;
+
+pub use error::{Error, Result};

@@ -1,0 +1,81 @@
+//! Values as text: one parser and one printer for each type, whatever kind of file the text stands in.
+
+mod cells;
+mod charset;
+mod column;
+mod infer;
+pub mod parse;
+pub mod print;
+mod spec;
+mod types;
+
+pub use cells::{Cells, Window};
+pub use charset::Charset;
+pub(crate) use column::ColumnReader;
+pub use column::parse_value;
+pub use infer::{Conclusion, Evidence};
+pub use spec::ColumnSpec;
+pub use types::{parse_type, type_name};
+
+use chrono::format::{Item, StrftimeItems};
+use chrono_tz::Tz;
+
+use crate::{Error, Result};
+
+/// How the user says that numbers, dates and times are spelt. What is unset is ISO 8601 and `.` when writing, and
+/// recognised when reading.
+#[derive(Debug, Clone, Default)]
+pub struct Style {
+    pub decimal_point: Option<u8>,
+    pub thousands: Option<char>,
+    pub date_format: Option<Pattern>,
+    pub timestamp_format: Option<Pattern>,
+    pub time_format: Option<Pattern>,
+    pub time_zone: Option<Tz>,
+}
+
+/// A strftime pattern.
+#[derive(Debug, Clone)]
+pub struct Pattern {
+    source: String,
+    items: Vec<Item<'static>>,
+}
+
+impl Pattern {
+    pub fn new(source: &str) -> Result<Self> {
+        let invalid = || {
+            Error::new(format!("{source:?} is not a strftime pattern"))
+                .help("write the parts as %Y, %m, %d, %H, %M and %S, for example %d/%m/%Y")
+        };
+        let items = StrftimeItems::new(source).parse_to_owned().map_err(|_| invalid())?;
+        // `yyyy-MM-dd` is a valid pattern, and would write that very text in every row.
+        if !items.iter().any(|item| matches!(item, Item::Numeric(..) | Item::Fixed(_))) {
+            return Err(invalid());
+        }
+        Ok(Self { source: source.to_owned(), items })
+    }
+}
+
+pub(crate) const POWERS_OF_TEN: [u128; 39] = {
+    let (mut powers, mut exponent) = ([1; 39], 1);
+    while exponent < 39 {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
+
+/// Eight `0` characters.
+const ZEROS: u64 = 0x3030_3030_3030_3030;
+const SECONDS_IN_DAY: i64 = 86_400;
+
+/// How many of a unit make a second.
+fn per_second(unit: arrow::datatypes::TimeUnit) -> i64 {
+    use arrow::datatypes::TimeUnit::*;
+    match unit {
+        Second => 1,
+        Millisecond => 1_000,
+        Microsecond => 1_000_000,
+        Nanosecond => 1_000_000_000,
+    }
+}

@@ -1,0 +1,133 @@
+//! What a column holds, and what to say when a value does not fit it.
+
+use arrow::datatypes::DataType;
+
+use super::parse::{Marks, Misfit, Moment, Number};
+use super::{Conclusion, Evidence, Style, type_name};
+use crate::error::shown;
+use crate::{Error, Result};
+
+/// How to read a column.
+#[derive(Debug, Clone)]
+pub struct ColumnSpec {
+    pub name: String,
+    pub data_type: DataType,
+    pub declared: bool,
+    pub(super) style: Style,
+    /// What the rows seen suggest, whether or not the type is declared.
+    pub(super) conclusion: Conclusion,
+    /// Those rows' evidence, while there are rows that it has not seen.
+    sample: Option<Evidence>,
+    among_commas: bool,
+}
+
+impl ColumnSpec {
+    /// Specs for the columns of one table, each given as its name, declared type and evidence. `complete` says that
+    /// the evidence covers every row.
+    pub fn for_table(columns: Vec<(String, Option<DataType>, Evidence)>, style: &Style, complete: bool) -> Vec<Self> {
+        let among_commas = columns.iter().any(|(_, declared, evidence)| {
+            declared.as_ref().is_none_or(DataType::is_numeric) && evidence.has_decimal_comma()
+        });
+        let spec = |(name, declared, evidence): (String, Option<DataType>, Evidence)| {
+            let conclusion = evidence.conclude(style, among_commas);
+            let is_open = !complete && !evidence.is_final() && declared != Some(DataType::Utf8);
+            Self {
+                name,
+                declared: declared.is_some(),
+                data_type: declared.unwrap_or_else(|| conclusion.data_type.clone()),
+                style: style.clone(),
+                conclusion,
+                sample: is_open.then_some(evidence),
+                among_commas,
+            }
+        };
+        columns.into_iter().map(spec).collect()
+    }
+
+    /// Whether rows not yet seen could change how the column is read.
+    pub fn is_guess(&self) -> bool {
+        self.sample.is_some() && (!self.declared || self.conclusion.unsettled_by.is_some())
+    }
+
+    /// The option that would give a type to a column that stays text because it has two readings.
+    pub fn unsettled_by(&self) -> Option<&'static str> {
+        self.conclusion.unsettled_by.filter(|_| !self.declared)
+    }
+
+    pub(super) fn marks(&self) -> Marks {
+        let marks = self.conclusion.marks;
+        if self.conclusion.unsettled_by.is_some() { Marks { thousands: None, ..marks } } else { marks }
+    }
+
+    pub(super) fn number<'a>(&self, text: &'a [u8]) -> Result<Number<'a>, Misfit> {
+        let has_two_readings = self.conclusion.unsettled_by == Some("decimal_point") && self.among_commas;
+        Number::scan(text, self.marks())
+            .filter(|number| !has_two_readings || number.decimals() == 0)
+            .ok_or(Misfit::Unreadable)
+    }
+
+    pub(super) fn integer<T: TryFrom<i128>>(&self, text: &[u8]) -> Result<T, Misfit> {
+        self.number(text)?.scaled(0)?.try_into().map_err(|_| Misfit::OutOfRange)
+    }
+
+    pub(super) fn moment(&self, text: &[u8]) -> Result<Moment, Misfit> {
+        self.style.moment(text, self.conclusion.order).ok_or(Misfit::Unreadable)
+    }
+
+    /// Whether seeing this value would have led to another conclusion.
+    pub(super) fn is_surprised_by(&self, text: &[u8]) -> bool {
+        self.sample.clone().is_some_and(|mut evidence| {
+            evidence.observe(text, &self.style);
+            evidence.conclude(&self.style, self.among_commas) != self.conclusion
+        })
+    }
+
+    /// Reads a value with the general parser. Blanks are null.
+    pub(super) fn read<T>(&self, text: &[u8], parse: impl Fn(&[u8]) -> Result<T, Misfit>) -> Result<Option<T>> {
+        let trimmed = text.trim_ascii();
+        if trimmed.is_empty() {
+            return Ok(None);
+        }
+        match parse(trimmed) {
+            Ok(value) if self.declared || !self.is_surprised_by(text) => Ok(Some(value)),
+            Ok(_) => Err(self.refusal(text, Misfit::Unreadable)),
+            Err(misfit) => Err(self.refusal(text, misfit)),
+        }
+    }
+
+    pub(super) fn refusal(&self, text: &[u8], misfit: Misfit) -> Error {
+        let (value, name, kind) = (shown(text), &self.name, type_name(&self.data_type));
+        let message = match misfit {
+            Misfit::TooPrecise(_) => format!("{value} has more decimals than {name}, which is {kind}"),
+            Misfit::OutOfRange => format!("{value} is out of range for {name}, which is {kind}"),
+            Misfit::HasTime => format!("{value} has a time of day, and {name} is {kind}"),
+            Misfit::HasOffset => format!("{value} has an offset, and {name} is {kind}"),
+            Misfit::UnclearInZone => format!("{value} in {name} was skipped or came twice when the clocks changed"),
+            Misfit::Unreadable => format!("{value} does not fit {name}, which is {kind}"),
+        };
+        let declare = |kind: &str| format!("declare {name} as {kind}");
+        let help = match (misfit, &self.data_type, self.conclusion.unsettled_by) {
+            (Misfit::TooPrecise(needed @ ..=38), DataType::Decimal128(precision, scale), _) => {
+                declare(&format!("decimal({},{needed})", (u32::from(*precision) + needed - *scale as u32).min(38)))
+            }
+            (Misfit::TooPrecise(_), DataType::Timestamp(..) | DataType::Time64(_), _) => declare(&format!("{kind}(9)")),
+            (Misfit::TooPrecise(_) | Misfit::OutOfRange, ..) => declare("a wider type, or leave it undeclared"),
+            (Misfit::HasTime, ..) => declare("timestamp"),
+            (Misfit::HasOffset, ..) => declare("timestamptz"),
+            (Misfit::UnclearInZone, ..) => declare("timestamp, which has no zone, or give the value an offset"),
+            (_, _, Some(option)) => format!("the values of {name} can be read in two ways: set `{option}`"),
+            (_, DataType::Date32, _) => {
+                "set `date_format` if dates are spelt this way, or `null_value` if nulls are".into()
+            }
+            (_, DataType::Timestamp(..), _) => {
+                "set `timestamp_format` if it is spelt this way, or `null_value` if nulls are".into()
+            }
+            _ => declare("text, or set `null_value` if this stands for null"),
+        };
+        // A declared type stays as it is, but the value may settle how the column is spelt.
+        let mut alone = Evidence::new(&self.style);
+        alone.observe(text, &self.style);
+        let respelt = misfit == Misfit::Unreadable && !alone.is_final();
+        Error { wrong_guess: self.sample.is_some() && (!self.declared || respelt), ..Error::new(message).help(help) }
+    }
+}
