@@ -1,5 +1,6 @@
 """Runs one workload on one data set: a checked warm-up for each form, then timed rounds that alternate them."""
 
+import mmap
 import shutil
 import statistics
 import subprocess
@@ -17,6 +18,7 @@ from harness.workloads import Workload
 
 OUTRUN = 1.25
 """A form is dropped once its best time is this many times that of another form of the same contender."""
+TOUCHED_BYTES = 2 << 30
 FLOOR_BUFFER = 1 << 20
 
 
@@ -103,6 +105,7 @@ def _without_outrun(racing: list[Result]) -> list[Result]:
 def _run(form: Form, mode: str, out: Path) -> tuple[float, int, int]:
     """Returns seconds, peak RSS and peak heap."""
     _empty(out)
+    _touch_free_memory()
     command = [sys.executable, "-I", "-S", stopwatch.__file__, mode, *form.command]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
     if done.returncode:
@@ -114,12 +117,19 @@ def _run(form: Form, mode: str, out: Path) -> tuple[float, int, int]:
 def _time_floor(size: int, out: Path) -> float:
     """How long one thread takes to write `size` bytes from one reused buffer."""
     _empty(out)
+    _touch_free_memory()
     buffer = memoryview(b"x" * FLOOR_BUFFER)
     start = time.perf_counter()
     with (out / "floor").open("wb", buffering=0) as file:
         while size:
             size -= file.write(buffer[:size])
     return time.perf_counter() - start
+
+
+def _touch_free_memory() -> None:
+    """A virtual machine hands idle memory back to its host, and whoever touches it next pays more than for the work."""
+    with mmap.mmap(-1, TOUCHED_BYTES, flags=mmap.MAP_PRIVATE) as memory:
+        memory[:: mmap.PAGESIZE] = bytes(TOUCHED_BYTES // mmap.PAGESIZE)
 
 
 def _empty(folder: Path) -> None:

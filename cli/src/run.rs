@@ -1,4 +1,4 @@
-use rawflow_engine::{Engine, Job, Result, RunOptions};
+use rawflow_engine::{Engine, ErrorKind, Job, Result, RunOptions};
 
 use crate::arguments::Jobs;
 
@@ -17,5 +17,9 @@ pub fn run(args: Args, engine: &Engine) -> Result<()> {
     let jobs = args.jobs.load()?;
     Job::check_tags(&jobs, &args.tags)?;
     let options = RunOptions { tags: args.tags };
-    jobs.iter().try_for_each(|job| engine.run(job, &options))
+    jobs.iter().try_for_each(|job| match engine.run(job, &options) {
+        // The later jobs are still wanted.
+        Err(error) if error.kind == ErrorKind::ClosedPipe => Ok(()),
+        outcome => outcome,
+    })
 }

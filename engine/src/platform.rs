@@ -2,15 +2,57 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-/// Maps a whole file for reading.
-pub(crate) fn map(file: &File) -> io::Result<Bytes> {
-    // SAFETY: the bytes must not change while they are mapped. rawflow replaces files and never rewrites their rows;
-    // the manual asks the same of other programs while a job reads a file.
-    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(file) }?))
+/// A whole file, mapped for reading.
+#[derive(Clone)]
+pub(crate) struct Mapped(Arc<memmap2::Mmap>);
+
+/// Some of a mapped file's bytes.
+struct Part(Mapped, Range<usize>);
+
+impl Mapped {
+    pub fn new(file: &File) -> io::Result<Self> {
+        // SAFETY: the bytes must not change while they are mapped. rawflow replaces files and never rewrites their
+        // rows; the manual asks the same of other programs while a job reads a file.
+        Ok(Self(Arc::new(unsafe { memmap2::Mmap::map(file) }?)))
+    }
+
+    pub fn all(&self) -> Bytes {
+        self.part(0..self.0.len())
+    }
+
+    /// Bytes whose pages leave the process when they are dropped: by each thread as it goes, not by one at the end.
+    pub fn part(&self, range: Range<usize>) -> Bytes {
+        Bytes::from_owner(Part(self.clone(), range))
+    }
+
+    /// Says that all of these bytes are about to be read, which spares a fault for every few pages.
+    pub fn expect(&self, range: Range<usize>) {
+        #[cfg(target_os = "linux")]
+        let _ = self.0.advise_range(memmap2::Advice::PopulateRead, range.start, range.len());
+        #[cfg(not(target_os = "linux"))]
+        let _ = range;
+    }
+}
+
+impl AsRef<[u8]> for Part {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.0[self.1.clone()]
+    }
+}
+
+impl Drop for Part {
+    fn drop(&mut self) {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the mapping is shared and read-only, so a page that is touched again comes back with the same bytes.
+        let _ =
+            unsafe { self.0.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, self.1.start, self.1.len()) };
+    }
 }
 
 /// Fills `buffer` from `offset`, on any number of threads at once.
@@ -31,7 +73,7 @@ pub(crate) fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::
 }
 
 /// Asks the system to start sending written bytes to the disk, so that the final sync has little left to wait for.
-pub(crate) fn start_writeback(file: &File, bytes: std::ops::Range<u64>) {
+pub(crate) fn start_writeback(file: &File, bytes: Range<u64>) {
     #[cfg(target_os = "linux")]
     // SAFETY: the call takes no pointers, and the descriptor is open. A failure shows again in the final sync.
     unsafe {

@@ -4,7 +4,7 @@ use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use chrono::{Days, Local};
 use rawflow_formats::text::print::Printable;
-use rawflow_formats::text::{Pattern, Style, parse_type, parse_value};
+use rawflow_formats::text::{Pattern, Style, parse_type, parse_values};
 
 use super::node::Node;
 use super::options::Options;
@@ -30,7 +30,8 @@ impl Param {
         };
         let value = match data_type {
             DataType::Utf8 => std::sync::Arc::new(arrow::array::StringArray::from(vec![text])),
-            _ => parse_value(name, text, data_type).map_err(|error| Error::invalid(error.message))?,
+            _ => parse_values(name, [Some(text)].into_iter(), data_type)
+                .map_err(|error| Error::invalid(error.message))?,
         };
         if value.is_null(0) {
             return Err(Error::invalid(format!("the parameter {name} is empty")));

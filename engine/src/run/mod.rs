@@ -11,7 +11,7 @@ use crate::log::counted;
 use crate::parallel::{Pool, catch_panic};
 use crate::publish::Publisher;
 use crate::source::{Opening, Spools};
-use crate::{ErrorKind, Job, Log, Result};
+use crate::{Error, ErrorKind, Job, Log, Result};
 
 /// The threads, and what the jobs run on them share.
 pub struct Engine {
@@ -45,8 +45,14 @@ impl Engine {
         let (started, log) = (Instant::now(), self.log.within(job.log));
         self.attempt(job, async |planner| {
             let (tasks, mut publisher) = (planner.tasks(&options.tags).await?, Publisher::default());
-            let written = flow::run(tasks, planner, &mut publisher).await?;
-            publisher.publish()?;
+            // A reader that stops early is no failure, unless other work stops with it.
+            let is_alone = matches!(&tasks[..], [task] if task.writes_stdout(job));
+            let unless_alone = |error: Error| match error.kind {
+                ErrorKind::ClosedPipe if !is_alone => Error { kind: ErrorKind::Failed, ..error },
+                _ => error,
+            };
+            let written = flow::run(tasks, planner, &mut publisher).await.map_err(unless_alone)?;
+            publisher.publish().map_err(unless_alone)?;
             for (name, table) in &planner.tables {
                 log.summary(format_args!("{name}: read {}", counted(table.rows_read.load(Relaxed), "row")));
             }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use indexmap::IndexMap;
 use rawflow_formats::text::type_name;
 
 use crate::job::{Endpoint, Named};
+use crate::publish::Target;
 use crate::sink::Sink;
 use crate::source::{Opening, Source, Table};
 use crate::sql::{Query, Relation, Session};
@@ -20,6 +22,17 @@ use crate::{Error, ErrorKind, Job, Log, Result, names};
 pub(super) struct Task<'a> {
     pub plan: Arc<dyn ExecutionPlan>,
     pub end: End<'a>,
+}
+
+impl Task<'_> {
+    pub fn writes_stdout(&self, job: &Job) -> bool {
+        matches!(self.end, End::Sink(sink) if sink.kind.target(&job.folder) == Target::Stdout)
+    }
+}
+
+/// Whether a plan may finish without reading all of its input.
+fn stops_early(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    (plan.fetch().is_some() && !plan.is::<SortExec>()) || plan.children().into_iter().any(stops_early)
 }
 
 #[derive(Clone, Copy)]
@@ -197,6 +210,12 @@ impl<'a> Planner<'a> {
                     .at(sink.options.place_of("path")));
             }
             tasks.push(self.sink(sink).await?);
+        }
+        // Only a look at the first rows on stdout may rest on a guess that no scan will put to the test.
+        if self.tables.values().any(|table| table.is_guess)
+            && tasks.iter().any(|task| stops_early(&task.plan) && !task.writes_stdout(job))
+        {
+            return Err(Error::new(ErrorKind::WrongGuess, "a limit would leave rows unseen"));
         }
         Ok(tasks)
     }

@@ -19,7 +19,8 @@ impl Assertion {
     fn failure(&mut self) -> Error {
         let more = if self.grid.waiting.len() > SHOWN_ROWS { "\n    and more" } else { "" };
         self.grid.waiting.truncate(SHOWN_ROWS);
-        Error::failed(format!("{}\n    {}{more}", self.message, self.grid.draw().trim_end().replace('\n', "\n    ")))
+        let rows = self.grid.draw().trim_end().replace('\n', "\n    ");
+        Error { depends_on_types: true, ..Error::failed(format!("{}\n    {rows}{more}", self.message)) }
     }
 }
 

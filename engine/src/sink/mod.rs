@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::Deserialize;
@@ -32,8 +32,8 @@ pub(crate) const KINDS: Kinds<Sink> = &[
 /// What `rawflow sql` can show a result as, beside those.
 pub(crate) const DISPLAYS: Kinds<Sink> = &[
     ("arrow", |options| Sink::new(options, raw::stream)),
-    ("json", |options| Sink::new(options, |_, _| Ok(json::Json))),
-    ("table", |options| Sink::new(options, |_, _| Ok(table::Table))),
+    ("json", |options| Sink::new(options, |options, path| refuse_wrapping(options, path).map(|()| json::Json))),
+    ("table", |options| Sink::new(options, |options, path| refuse_wrapping(options, path).map(|()| table::Table))),
 ];
 
 #[derive(Debug)]
@@ -72,6 +72,11 @@ trait Format: Debug + Send + Sync {
     /// Refuses, before anything is written, what would fail for any rows.
     fn check(&self, _: &SchemaRef) -> Result<()> {
         Ok(())
+    }
+
+    /// The type that holds a column's values in this format.
+    fn stored_type(&self, data_type: DataType) -> DataType {
+        data_type
     }
 
     fn start(&self, start: Start) -> Result<Started>;
@@ -126,10 +131,6 @@ impl Start<'_> {
     }
 }
 
-fn written_schema(schema: &Schema) -> SchemaRef {
-    Arc::new(Schema::new(schema.fields().iter().map(|field| types::plain_field(field)).collect::<Vec<_>>()))
-}
-
 /// A fault in what a sink was given to write.
 fn unwritable(error: rawflow_formats::Error) -> Error {
     Error { help: error.help, ..Error::failed(error.message) }
@@ -161,21 +162,28 @@ impl Sink {
         if self.path == "-" { Target::Stdout } else { Target::File(folder.join(&self.path)) }
     }
 
+    fn stored_schema(&self, schema: &Schema) -> SchemaRef {
+        let stored = |field: &FieldRef| {
+            types::plain_field(field).with_data_type(self.format.stored_type(types::plain(field.data_type())))
+        };
+        Arc::new(Schema::new(schema.fields().iter().map(stored).collect::<Vec<_>>()))
+    }
+
     pub fn check(&self, schema: &Schema) -> Result<()> {
-        self.format.check(&written_schema(schema))
+        self.format.check(&self.stored_schema(schema))
     }
 
     pub fn start(&self, schema: &Schema, prepare: Prepare, output: Output, pool: &Pool) -> Result<Started> {
-        self.format.start(Start { schema: written_schema(schema), output, prepare, pool })
+        self.format.start(Start { schema: self.stored_schema(schema), output, prepare, pool })
     }
 }
 
-/// For formats that compress inside the file.
+/// For formats that `.gz` and `.zst` do not apply to.
 fn refuse_wrapping(options: &Options, path: &str) -> Result<()> {
     match dsv::Wrapping::of(path) {
         dsv::Wrapping::None => Ok(()),
-        _ => Err(Error::invalid("only text is compressed by its name")
-            .help("set `compression: zstd`")
+        _ => Err(Error::invalid("only delimited text is compressed by its name")
+            .help("raw and Parquet files take `compression: zstd`")
             .at(options.node.place_of("path"))),
     }
 }

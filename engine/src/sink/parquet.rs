@@ -1,7 +1,7 @@
 //! Parquet files. Rows gather into a row group, whose columns are then encoded in parallel.
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowLeafColumn, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic;
@@ -63,6 +63,16 @@ impl Parquet {
 }
 
 impl Format for Parquet {
+    /// Parquet has no names for these, and other readers would see bare integers.
+    fn stored_type(&self, data_type: DataType) -> DataType {
+        match data_type {
+            DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone),
+            DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
+            DataType::Date64 => DataType::Date32,
+            other => other,
+        }
+    }
+
     fn check(&self, schema: &SchemaRef) -> Result<()> {
         crate::parallel::catch_panic("Parquet cannot hold these columns", || self.writer(schema).map(drop))
     }

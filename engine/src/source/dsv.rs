@@ -169,11 +169,15 @@ impl Dsv {
 
     /// The declared type of each of the table's columns.
     fn declared(&self, names: &[String]) -> Result<Vec<Option<DataType>>> {
-        let mut declared = vec![None; names.len()];
+        let (mut declared, mut seen) = (vec![None; names.len()], std::collections::HashSet::new());
         for (name, data_type, place) in &self.columns {
             let column = names::find("column", names.iter().map(String::as_str), name);
             // The job may be right, and today's file wrong.
-            declared[column.map_err(|error| Error { kind: ErrorKind::Failed, ..error.at(place) })?] = data_type.clone();
+            let column = column.map_err(|error| Error { kind: ErrorKind::Failed, ..error.at(place) })?;
+            if !seen.insert(column) {
+                return Err(Error::invalid(format!("{name} is listed twice")).at(place));
+            }
+            declared[column] = data_type.clone();
         }
         Ok(declared)
     }

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use tempfile::TempPath;
 
@@ -148,7 +147,7 @@ impl InputPath {
         }
     }
 
-    pub fn map(&self) -> Result<Bytes> {
-        platform::map(&self.open()?).map_err(|error| self.read_error(&error))
+    pub fn map(&self) -> Result<platform::Mapped> {
+        platform::Mapped::new(&self.open()?).map_err(|error| self.read_error(&error))
     }
 }

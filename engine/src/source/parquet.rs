@@ -56,7 +56,7 @@ impl Format for Parquet {
     fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened> {
         let files = opening.pool.map(paths, |path| {
             let path = path.decompressed(opening.spools)?;
-            let bytes = path.map()?;
+            let bytes = path.map()?.all();
             Ok(Arc::new(File { metadata: guarded(&path, || load(&bytes))?, path }) as _)
         })?;
         Ok(Opened { files, ..Opened::default() })
@@ -146,7 +146,7 @@ impl InputFile for File {
     }
 
     fn morsels(self: Arc<Self>, request: Request) -> Result<Morsels> {
-        let (bytes, parts) = (self.path.map()?, guarded(&self.path, || Ok(self.parts(&request)))?);
+        let (bytes, parts) = (self.path.map()?.all(), guarded(&self.path, || Ok(self.parts(&request)))?);
         let columns = ProjectionMask::roots(self.metadata.parquet_schema(), request.columns);
         Ok(Box::new(parts.into_iter().map(move |part| -> Morsel {
             let (file, bytes, columns) = (self.clone(), bytes.clone(), columns.clone());

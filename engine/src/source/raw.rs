@@ -2,19 +2,22 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use rawflow_formats::raw::RawFile;
+use rawflow_formats::raw::{RawFile, Unchecked};
 
 use super::{Format, InputFile, InputPath, Opened, Opening, Request};
 use crate::parallel::{Morsel, Morsels, catch_panic};
+use crate::platform::Mapped;
 use crate::{Error, Result};
 
 /// Other programs write batches of any size. Ours are slices of them, of about this many bytes.
-const MORSEL_BYTES: usize = 2 << 20;
+const MORSEL_BYTES: usize = 3 << 19;
 
 /// For batches that are small only because they are compressed.
 const MORSEL_ROWS: usize = 1 << 16;
+
+/// Other threads wait while a batch's pages are brought in, so a larger batch is left to page faults.
+const LARGEST_EXPECTED: usize = 2 * MORSEL_BYTES;
 
 #[derive(Debug)]
 pub(super) struct Raw;
@@ -31,9 +34,27 @@ fn guarded<T>(path: &InputPath, work: impl FnOnce() -> rawflow_formats::Result<T
         .map_err(|error| error.at(&path.shown))
 }
 
-fn map(path: &InputPath) -> Result<RawFile> {
-    let bytes = path.map()?;
-    guarded(path, || RawFile::new(bytes.into()))
+fn map(path: &InputPath) -> Result<(RawFile, Mapped)> {
+    let mapped = path.map()?;
+    Ok((guarded(path, || RawFile::new(mapped.all().into()))?, mapped))
+}
+
+/// One pass over a file.
+struct Pass {
+    file: Arc<File>,
+    raw: RawFile,
+    mapped: Mapped,
+    columns: Vec<usize>,
+}
+
+impl Pass {
+    fn read(&self, batch: usize) -> Result<Unchecked> {
+        let place = self.raw.place(batch);
+        if self.columns.len() == self.file.schema.fields().len() && place.len() <= LARGEST_EXPECTED {
+            self.mapped.expect(place.clone());
+        }
+        guarded(&self.file.path, || self.raw.read(batch, &self.mapped.part(place).into(), &self.columns))
+    }
 }
 
 impl Format for Raw {
@@ -44,7 +65,7 @@ impl Format for Raw {
     fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened> {
         let files = opening.pool.map(paths, |path| {
             let path = path.decompressed(opening.spools)?;
-            let raw = map(&path)?;
+            let (raw, _) = map(&path)?;
             let rows = guarded(&path, || (0..raw.batch_count()).map(|batch| raw.rows(batch)).collect())?;
             Ok(Arc::new(File { path, schema: raw.schema().clone(), rows }) as _)
         })?;
@@ -74,20 +95,19 @@ impl InputFile for File {
     }
 
     fn morsels(self: Arc<Self>, request: Request) -> Result<Morsels> {
-        let raw = map(&self.path)?;
-        let batches: Vec<_> =
-            (0..raw.batch_count()).filter(|&batch| request.bytes.contains(&(raw.place(batch).start as u64))).collect();
-        let shared = Arc::new((self, raw, request.columns));
+        let (raw, mapped) = map(&self.path)?;
+        let is_wanted = |batch: &usize| request.bytes.contains(&(raw.place(*batch).start as u64));
+        let batches: Vec<_> = (0..raw.batch_count()).filter(is_wanted).collect();
+        let pass = Arc::new(Pass { file: self, raw, mapped, columns: request.columns });
         Ok(Box::new(batches.into_iter().flat_map(move |batch| {
-            let (shared, decoded) = (shared.clone(), Arc::new(OnceLock::<Result<RecordBatch>>::new()));
-            let rows = shared.0.rows[batch];
-            let step = rows.div_ceil(shared.1.place(batch).len().div_ceil(MORSEL_BYTES).max(1)).clamp(1, MORSEL_ROWS);
+            let (pass, decoded) = (pass.clone(), Arc::new(OnceLock::new()));
+            let rows = pass.file.rows[batch];
+            let step = rows.div_ceil(pass.raw.place(batch).len().div_ceil(MORSEL_BYTES).max(1)).clamp(1, MORSEL_ROWS);
             (0..rows).step_by(step).map(move |start| -> Morsel {
-                let (shared, decoded) = (shared.clone(), decoded.clone());
+                let (pass, decoded) = (pass.clone(), decoded.clone());
                 Box::new(move || {
-                    let (file, raw, columns) = &*shared;
-                    let whole = decoded.get_or_init(|| guarded(&file.path, || raw.read(batch, columns)));
-                    Ok(whole.as_ref().map_err(Error::clone)?.slice(start, step.min(rows - start)))
+                    let whole = decoded.get_or_init(|| pass.read(batch)).as_ref().map_err(Error::clone)?;
+                    guarded(&pass.file.path, || whole.slice(start..rows.min(start + step)))
                 })
             })
         })))

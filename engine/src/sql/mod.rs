@@ -6,6 +6,7 @@ mod order;
 mod query;
 mod session;
 mod spelling;
+mod using;
 
 pub(crate) use query::{Query, Relation};
 pub(crate) use session::Session;

@@ -1,7 +1,7 @@
 //! Decides where rows may lose their order.
 //!
-//! A scan is one partition in file order, decoded in parallel. Filters, projections, limits, windows and the ties of
-//! a sort all keep or depend on that order. Under a join or an aggregate nothing does, and the scan is spread over
+//! A scan is one partition in file order, decoded in parallel. Filters, projections, limits and windows keep
+//! or depend on that order, and it makes a sort's ties fall the same way in every run. Under a join or an aggregate nothing does, and the scan is spread over
 //! partitions so that the operator runs on every core.
 
 use std::sync::Arc;

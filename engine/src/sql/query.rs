@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::spelling::Spellings;
+use super::using::Mentions;
 use crate::job::Params;
 use crate::{Error, Result, names};
 
@@ -21,6 +22,7 @@ pub(crate) struct Query {
     pub(super) aliases: Vec<String>,
     /// For each item of the select list that is an expression without a name, its text.
     captions: Vec<Option<String>>,
+    pub(super) mentions: Mentions,
 }
 
 /// Something that a query reads from.
@@ -40,22 +42,59 @@ impl Relation {
     }
 }
 
+/// One walk over a query.
 #[derive(Default)]
-struct Relations {
-    found: Vec<Relation>,
+struct Survey {
+    relations: Vec<Relation>,
     local: HashSet<String>,
+    mentions: Mentions,
 }
 
-impl Visitor for Relations {
+/// For SQL that DataFusion would ignore, or answer wrongly.
+fn refuse(message: &str, help: &str) -> ControlFlow<Error> {
+    ControlFlow::Break(Error::invalid(message).help(help))
+}
+
+fn counts_duplicates(body: &SetExpr) -> bool {
+    let SetExpr::SetOperation { op, set_quantifier, left, right } = body else { return false };
+    (*op != ast::SetOperator::Union && *set_quantifier == ast::SetQuantifier::All)
+        || counts_duplicates(left)
+        || counts_duplicates(right)
+}
+
+impl Visitor for Survey {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<Error> {
         let defined = query.with.iter().flat_map(|with| &with.cte_tables);
         self.local.extend(defined.map(|table| names::fold(&table.alias.name.value)));
-        ControlFlow::Continue(())
+        match counts_duplicates(&query.body) {
+            true => refuse(
+                "`except all` and `intersect all` are not supported",
+                "leave out `all`, or number equal rows with row_number()",
+            ),
+            false => ControlFlow::Continue(()),
+        }
+    }
+
+    fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<Error> {
+        for item in &select.projection {
+            match item {
+                SelectItem::Wildcard(_) => self.mentions.bare.insert("*".into()),
+                SelectItem::QualifiedWildcard(..) => self.mentions.with_table.insert("*".into()),
+                _ => continue,
+            };
+        }
+        select
+            .top
+            .as_ref()
+            .map_or(ControlFlow::Continue(()), |_| refuse("`top` is not supported", "end the query with `limit`"))
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } = factor {
+            return refuse("`tablesample` is not supported", "use `where random() < 0.1`");
+        }
         if let TableFactor::Table { name, alias, args: None, .. } = factor {
             let [ast::ObjectNamePart::Identifier(Ident { value, quote_style, .. })] = &name.0[..] else {
                 let error = Error::invalid(format!("unknown table `{name}`"));
@@ -63,19 +102,23 @@ impl Visitor for Relations {
             };
             let (alias, may_be_local) =
                 (alias.as_ref().map(|alias| alias.name.value.clone()), self.local.contains(&names::fold(value)));
-            self.found.push(Relation { name: value.clone(), quote: *quote_style, alias, may_be_local });
+            self.relations.push(Relation { name: value.clone(), quote: *quote_style, alias, may_be_local });
         }
         ControlFlow::Continue(())
     }
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
         match expr {
-            // DataFusion would ignore it.
             Expr::Collate { .. } => {
-                ControlFlow::Break(Error::invalid("`collate` is not supported: text compares by code point"))
+                return refuse("`collate` is not supported", "text compares by code point; try lower()");
             }
-            _ => ControlFlow::Continue(()),
+            Expr::Identifier(name) => self.mentions.bare.extend([names::fold(&name.value)]),
+            Expr::CompoundIdentifier(parts) => {
+                self.mentions.with_table.extend(parts.last().map(|name| names::fold(&name.value)))
+            }
+            _ => {}
         }
+        ControlFlow::Continue(())
     }
 }
 
@@ -111,8 +154,8 @@ impl Query {
                 .help("write `$name`: its value is bound, so it needs no quotes"));
         }
         let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(Error::invalid)?;
-        let (mut statement, mut relations) = (parse(tokens.clone())?, Relations::default());
-        if let ControlFlow::Break(error) = statement.visit(&mut relations) {
+        let (mut statement, mut survey) = (parse(tokens.clone())?, Survey::default());
+        if let ControlFlow::Break(error) = statement.visit(&mut survey) {
             return Err(error);
         }
         let (mut aliases, mut captions) = (Vec::new(), Vec::new());
@@ -127,7 +170,7 @@ impl Query {
                 _ => None,
             });
         }
-        Ok(Self { tokens, relations: relations.found, aliases, captions })
+        Ok(Self { tokens, relations: survey.relations, aliases, captions, mentions: survey.mentions })
     }
 
     /// The statement with one spelling for each name, and its parameters bound.
@@ -147,6 +190,11 @@ impl Query {
             }
         }
         let bound = ast::visit_expressions_mut(&mut statement, |expr| {
+            // DataFusion's is in nanoseconds, and so cannot be compared with 9999-12-31.
+            if matches!(expr, Expr::Function(call) if matches!(names::fold(&call.name.to_string()).as_str(), "now" | "current_timestamp"))
+            {
+                *expr = cast(expr.clone(), ast::DataType::Timestamp(None, ast::TimezoneInfo::Tz));
+            }
             if let Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) = expr {
                 match literal(name.trim_start_matches('$'), params) {
                     Ok(literal) => *expr = literal,
@@ -170,11 +218,9 @@ fn literal(name: &str, params: &Params) -> Result<Expr> {
     };
     let data_type =
         Parser::new(&GenericDialect).try_with_sql(&sql_type).and_then(|mut parser| parser.parse_data_type());
-    Ok(Expr::Cast {
-        kind: ast::CastKind::Cast,
-        expr: Box::new(text),
-        data_type: data_type.map_err(Error::invalid)?,
-        array: false,
-        format: None,
-    })
+    Ok(cast(text, data_type.map_err(Error::invalid)?))
+}
+
+fn cast(value: Expr, data_type: ast::DataType) -> Expr {
+    Expr::Cast { kind: ast::CastKind::Cast, expr: Box::new(value), data_type, array: false, format: None }
 }

@@ -48,7 +48,7 @@ impl Session {
         rules.insert(0, Arc::new(super::order::SpreadScans));
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();
         let builder = builder.with_physical_optimizer_rules(rules).with_type_planner(Arc::new(Timestamps));
-        let state = super::exact::install(builder).build();
+        let state = builder.with_analyzer_rule(Arc::new(super::exact::ExactArithmetic)).build();
         Self { context: SessionContext::new_with_state(state.clone()), state }
     }
 
@@ -85,6 +85,8 @@ impl Session {
             .with_allow_dml(false)
             .verify_plan(&plan)?;
 
+        let plan = super::using::merge_keys(plan, &query.mentions)?;
+
         // Each column goes out as its alias or its own table spelt it.
         let mut taken = HashSet::new();
         rename(plan, |qualifier, name| {
@@ -100,7 +102,7 @@ impl Session {
                 .flat_map(|(_, plan)| plan.schema().fields())
                 .map(|field| field.name());
             names::distinct(
-                own.find(is_it).or(query.aliases.iter().find(is_it)).map_or(name, String::as_str),
+                query.aliases.iter().find(is_it).or(own.find(is_it)).map_or(name, String::as_str),
                 &mut taken,
             )
         })

@@ -6,9 +6,11 @@
 //!
 //! The footer repeats the schema, and lists where each batch lies.
 
+mod check;
 mod read;
 mod write;
 
+pub use check::Unchecked;
 pub use read::RawFile;
 pub use write::{Compression, Encoder, Framer, Message};
 

@@ -2,13 +2,14 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::ArrayRef;
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::convert::fb_to_schema;
 use arrow::ipc::reader::{RecordBatchDecoder, read_dictionary};
 use arrow::ipc::{Block, Message, root_as_footer_with_opts, root_as_message};
 
+use super::check::{Unchecked, is_flat};
 use super::{CONTINUATION, MAGIC};
 use crate::{Error, Result};
 
@@ -24,7 +25,7 @@ pub struct RawFile {
     batches: Vec<(Range<usize>, Dictionaries)>,
 }
 
-fn damaged(what: impl std::fmt::Display) -> Error {
+pub(super) fn damaged(what: impl std::fmt::Display) -> Error {
     Error::new(format!("this is not a whole Arrow file: {what}"))
 }
 
@@ -70,6 +71,12 @@ impl RawFile {
         for block in footer.recordBatches().into_iter().flatten() {
             file.batches.push((place(block)?, dictionaries.clone()));
         }
+        // Only padding and the end-of-stream marker may be unaccounted for. The schema is as long as in the footer.
+        let blocks = footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten();
+        let listed = blocks.filter_map(|block| place(block).ok()).map(|place| place.end).max();
+        if start > listed.unwrap_or(before.len() - start + 128) + 72 {
+            return Err(damaged("its footer does not list all of its batches"));
+        }
         Ok(file)
     }
 
@@ -99,13 +106,13 @@ impl RawFile {
         Ok(Self { bytes: bytes.clone(), schema: Arc::new(fb_to_schema(schema)), batches: Vec::new() })
     }
 
-    fn message_at(&self, place: &Range<usize>) -> Result<(Message<'_>, Buffer)> {
-        let (message, body) = message(&self.bytes[place.clone()])?.ok_or_else(|| damaged("a message is missing"))?;
-        Ok((message, self.bytes.slice_with_length(place.start + body.start, body.len())))
+    fn bytes_at(&self, place: Range<usize>) -> Buffer {
+        self.bytes.slice_with_length(place.start, place.len())
     }
 
     fn add_dictionary(&self, place: Range<usize>, dictionaries: &mut Dictionaries) -> Result<()> {
-        let (message, body) = self.message_at(&place)?;
+        let bytes = self.bytes_at(place);
+        let (message, body) = parts(&bytes)?;
         let batch = message.header_as_dictionary_batch().ok_or_else(|| damaged("a dictionary is missing"))?;
         read_dictionary(&body, batch, &self.schema, Arc::make_mut(dictionaries), &message.version()).map_err(damaged)
     }
@@ -124,23 +131,31 @@ impl RawFile {
     }
 
     pub fn rows(&self, batch: usize) -> Result<usize> {
-        let (message, _) = self.message_at(&self.batches[batch].0)?;
+        let bytes = self.bytes_at(self.place(batch));
+        let (message, _) = parts(&bytes)?;
         let rows = message.header_as_record_batch().and_then(|header| usize::try_from(header.length()).ok());
         rows.ok_or_else(|| damaged("a batch is missing"))
     }
 
-    /// Reads these columns of a batch.
-    pub fn read(&self, batch: usize, columns: &[usize]) -> Result<RecordBatch> {
-        let (place, dictionaries) = &self.batches[batch];
-        let (message, body) = self.message_at(place)?;
+    /// Reads these columns of a batch. `bytes` are those at its [place](Self::place), so that the caller can tell when
+    /// they are no longer used.
+    pub fn read(&self, batch: usize, bytes: &Buffer, columns: &[usize]) -> Result<Unchecked> {
+        let (message, body) = parts(bytes)?;
         let header = message.header_as_record_batch().ok_or_else(|| damaged("a batch is missing"))?;
         if header.compression().is_some() {
             check_expansion(&header, &body)?;
         }
-        RecordBatchDecoder::try_new(&body, header, self.schema.clone(), dictionaries, &message.version())
-            .and_then(|decoder| decoder.with_projection(Some(columns)).read_record_batch())
+        let all_flat = columns.iter().all(|&column| is_flat(self.schema.field(column).data_type()));
+        RecordBatchDecoder::try_new(&body, header, self.schema.clone(), &self.batches[batch].1, &message.version())
+            .and_then(|decoder| Unchecked::decode(decoder.with_projection(Some(columns)), all_flat))
             .map_err(damaged)
     }
+}
+
+/// The message that `bytes` holds, and its body.
+fn parts(bytes: &Buffer) -> Result<(Message<'_>, Buffer)> {
+    let (message, body) = message(bytes)?.ok_or_else(|| damaged("a message is missing"))?;
+    Ok((message, bytes.slice_with_length(body.start, body.len())))
 }
 
 /// arrow allocates the length that a compressed buffer states, and an allocation that fails ends the process.

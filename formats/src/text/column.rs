@@ -11,25 +11,34 @@ use super::{Cells, ColumnSpec, Evidence, POWERS_OF_TEN, Style, Window};
 use crate::simd::{Kernel, Level, Simd};
 use crate::{Error, Result};
 
-/// Reads a single value in the default spelling, as an array of one row.
-pub fn parse_value(name: &str, text: &str, data_type: &DataType) -> Result<ArrayRef> {
-    let style = Style::default();
-    let specs =
-        ColumnSpec::for_table(vec![(name.into(), Some(data_type.clone()), Evidence::new(&style))], &style, true);
-    let data = [text.as_bytes(), &[0; 1 + size_of::<Window>()]].concat();
-    let bounds = [0, text.len() as u32 + 1];
+/// Reads loose values in the default spelling. Empty text is null.
+pub fn parse_values<'a>(
+    name: &str,
+    values: impl Iterator<Item = Option<&'a str>>,
+    data_type: &DataType,
+) -> Result<ArrayRef> {
+    let (style, mut data, mut bounds) = (Style::default(), Vec::new(), vec![0]);
+    for value in values {
+        data.extend(value.unwrap_or_default().bytes().chain([b'\n']));
+        bounds.push(u32::try_from(data.len()).map_err(|_| Error::new("there is too much text to read at once"))?);
+    }
+    data.extend([0; size_of::<Window>()]);
+    let (rows, column) = (bounds.len() - 1, (name.into(), Some(data_type.clone()), Evidence::new(&style)));
+    let specs = ColumnSpec::for_table(vec![column], &style, true);
     let cells = Cells {
         data: &data,
         bounds: &bounds,
         stride: 1,
-        rows: 1,
+        rows,
         quote: None,
         has_escapes: false,
         drop_cr: false,
         null: b"",
     };
-    let mut reader = ColumnReader::new(&specs[0], 1, Level::best());
-    reader.append(&cells, &mut Vec::new()).map_err(|(_, error)| error)?;
+    let mut reader = ColumnReader::new(&specs[0], rows, Level::best());
+    if rows > 0 {
+        reader.append(&cells, &mut Vec::new()).map_err(|(_, error)| error)?;
+    }
     reader.finish()
 }
 
@@ -96,22 +105,29 @@ impl<'a> ColumnReader<'a> {
         let usual_moments = style.date_format.is_none() && style.timestamp_format.is_none();
         let usual_numbers = spec.conclusion.unsettled_by.is_none();
         macro_rules! fill {
-            ($values:expr, $quick:expr, $general:expr) => {
-                level.run(Fill { cells, spec, values: $values, nulls, quick: $quick, general: $general })
+            ($values:expr, |$window:pat_param, $length:pat_param| $quick:expr, $general:expr) => {
+                level.run(Fill::new(
+                    cells,
+                    spec,
+                    $values,
+                    nulls,
+                    #[inline(always)]
+                    move |$window: &Window, $length| $quick,
+                    $general,
+                ))
             };
         }
         match (&mut self.values, &spec.data_type) {
             (Values::Booleans(values), _) => {
-                fill!(values, |window: &Window, length| quick::boolean(window, length), parse::boolean)
+                fill!(values, |window, length| quick::boolean(window, length), parse::boolean)
             }
-            (Values::Narrow(values), DataType::Int32) => fill!(
-                values,
-                |window: &Window, length| quick::integer(window, length)?.try_into().ok(),
-                |text: &[u8]| spec.integer(text)
-            ),
+            (Values::Narrow(values), DataType::Int32) => {
+                fill!(values, |window, length| quick::integer(window, length)?.try_into().ok(), |text: &[u8]| spec
+                    .integer(text))
+            }
             (Values::Narrow(values), _) => fill!(
                 values,
-                move |window: &Window, length| quick::date(window, length).filter(|_| usual_moments),
+                |window, length| quick::date(window, length).filter(|_| usual_moments),
                 |text: &[u8]| spec.moment(text)?.as_date()
             ),
             (Values::Wide(values), DataType::Timestamp(unit, zone)) => {
@@ -119,25 +135,21 @@ impl<'a> ColumnReader<'a> {
                 let zone = zoned.then(|| style.time_zone.unwrap_or(chrono_tz::UTC));
                 fill!(
                     values,
-                    move |window: &Window, length| quick::timestamp(window, length, zoned).filter(|_| usual),
+                    |window, length| quick::timestamp(window, length, zoned).filter(|_| usual),
                     |text: &[u8]| spec.moment(text)?.as_timestamp(*unit, zone)
                 )
             }
             (Values::Wide(values), DataType::Time64(unit)) => {
-                fill!(values, |_: &Window, _| None, |text: &[u8]| style
-                    .clock(text)
-                    .ok_or(Misfit::Unreadable)?
-                    .ticks(*unit))
+                fill!(values, |_, _| None, |text: &[u8]| style.clock(text).ok_or(Misfit::Unreadable)?.ticks(*unit))
             }
             (Values::Wide(values), _) => {
-                fill!(values, |window: &Window, length| quick::integer(window, length), |text: &[u8]| spec
-                    .integer(text))
+                fill!(values, |window, length| quick::integer(window, length), |text: &[u8]| spec.integer(text))
             }
             (Values::Doubles(values), _) => {
                 let (any_length, guessed) = (point == b'.', spec.is_guess());
                 fill!(
                     values,
-                    move |window: &Window, length| {
+                    |window, length| {
                         quick::short_double(window, length, point).filter(|_| usual_numbers).or_else(|| {
                             let value = quick::double(window, length).filter(|_| any_length && usual_numbers)?;
                             (!guessed || loses_nothing(&window[..length], value)).then_some(value)
@@ -151,7 +163,7 @@ impl<'a> ColumnReader<'a> {
                 let whole_limit = if usual_numbers { usize::from(precision) - scale as usize } else { 0 };
                 fill!(
                     values,
-                    move |window: &Window, length| quick::decimal(window, length, point, whole_limit, scale as usize),
+                    |window, length| quick::decimal(window, length, point, whole_limit, scale as usize),
                     |text: &[u8]| {
                         let value = spec.number(text)?.scaled(scale as u8)?;
                         let fits = value.unsigned_abs() < POWERS_OF_TEN[usize::from(precision)];
@@ -238,6 +250,19 @@ struct Fill<'a, T, Quick, General> {
     nulls: &'a mut Nulls,
     quick: Quick,
     general: General,
+}
+
+impl<'a, T, Quick: Fn(&Window, usize) -> Option<T>, General> Fill<'a, T, Quick, General> {
+    fn new(
+        cells: &'a Cells<'a>,
+        spec: &'a ColumnSpec,
+        values: &'a mut Vec<T>,
+        nulls: &'a mut Nulls,
+        quick: Quick,
+        general: General,
+    ) -> Self {
+        Self { cells, spec, values, nulls, quick, general }
+    }
 }
 
 impl<T, Quick, General> Kernel for Fill<'_, T, Quick, General>

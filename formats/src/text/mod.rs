@@ -12,7 +12,7 @@ mod types;
 pub use cells::{Cells, Window};
 pub use charset::Charset;
 pub(crate) use column::ColumnReader;
-pub use column::parse_value;
+pub use column::parse_values;
 pub use infer::{Conclusion, Evidence};
 pub use spec::ColumnSpec;
 pub use types::{parse_type, type_name};

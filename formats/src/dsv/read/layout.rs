@@ -119,8 +119,12 @@ fn line_end(text: &[u8], quote: Option<u8>) -> &'static [u8] {
         !inside && matches!(byte, b'\r' | b'\n')
     });
     let first = outside_quotes.or_else(|| memchr::memchr2(b'\r', b'\n', text));
-    let after_crs = first.map(|at| (text[at], text[at..].iter().find(|&&byte| byte != b'\r')));
-    if matches!(after_crs, Some((b'\r', next)) if next != Some(&b'\n')) { b"\r" } else { b"\n" }
+    match first.map_or(&[][..], |at| &text[at..]) {
+        // CRLF, written through a stream that adds a CR of its own, as Python's does on Windows.
+        [b'\r', b'\r', b'\n', ..] => b"\r\r\n",
+        [b'\r', b'\n', ..] | [b'\n', ..] | [] => b"\n",
+        _ => b"\r",
+    }
 }
 
 fn distinct_names<'a>(written: impl Iterator<Item = &'a [u8]> + Clone) -> Vec<String> {

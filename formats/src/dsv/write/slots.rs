@@ -83,22 +83,20 @@ impl Kernel for Format<'_> {
                     }
                 }
             }
-            // Each row moves up to the one before it, in fixed steps: the gaps between slots are wider than a step.
-            let mut length = ends[0];
-            for (row, &end) in ends.iter().enumerate().skip(1) {
-                let size = end - row * width;
-                let mut moved = 0;
-                while moved < size {
-                    space.copy_within(row * width + moved..row * width + moved + STEP, length + moved);
-                    moved += STEP;
-                }
-                length += size;
-            }
             if done == 0 {
+                let length: usize = ends.iter().enumerate().map(|(row, end)| end - row * width).sum();
                 let expected = length * self.rows / rows.len();
-                out.reserve((expected + expected / 8).min(16 << 20));
+                out.reserve((expected + expected / 8).min(16 << 20) + STEP);
             }
-            out.extend_from_slice(&space[..length]);
+            for (row, (slot, end)) in space.chunks_exact(width).zip(ends).enumerate() {
+                let size = *end - row * width;
+                let length = out.len() + size;
+                // Two steps at a time, so that most rows of a table take the same number.
+                for steps in &slot.as_chunks::<{ 2 * STEP }>().0[..size.div_ceil(2 * STEP)] {
+                    out.extend_from_slice(steps);
+                }
+                out.truncate(length);
+            }
             done = rows.end;
         }
         Ok(out)
@@ -147,14 +145,21 @@ impl PrintLoop for Slots<'_> {
     fn run(self, print: impl Fn(usize, &mut Window) -> usize) {
         let Self { space, ends, column, rules, nulls } = self;
         if let (&[ending], None, true) = (column.ending, column.quote, nulls == 0 || rules.null.is_empty()) {
-            // A null is printed like any value and then given no length, which costs less than a branch.
-            for (row, end) in ends.iter_mut().enumerate() {
-                let out = window(space, *end);
-                let length = print(row, out) & ((nulls >> (row & 63) & 1) as usize).wrapping_sub(1);
-                out[length & (STEP - 1)] = ending;
-                *end += length + 1;
+            macro_rules! append {
+                (|$row:ident| $length_mask:expr) => {
+                    for ($row, end) in ends.iter_mut().enumerate() {
+                        let out = window(space, *end);
+                        let length = print($row, out) & $length_mask;
+                        out[length & (STEP - 1)] = ending;
+                        *end += length + 1;
+                    }
+                };
             }
-            return;
+            // A null is printed like any value and then given no length, which costs less than a branch.
+            return match nulls {
+                0 => append!(|row| usize::MAX),
+                _ => append!(|row| ((nulls >> (row & 63) & 1) as usize).wrapping_sub(1)),
+            };
         }
         for (row, end) in ends.iter_mut().enumerate() {
             let mut at = *end;
@@ -182,6 +187,17 @@ fn suspects<S: Simd>(simd: S, bytes: &[u8], at: usize, rules: &Rules) -> u64 {
 #[inline(always)]
 fn has_suspects<S: Simd>(simd: S, bytes: &[u8], range: Range<usize>, rules: &Rules) -> bool {
     let mut at = range.start;
+    // Clean text is the rule, and needs no places.
+    while let Some(blocks) = bytes[at..range.end].first_chunk::<{ 4 * STEP }>() {
+        let mut found = 0;
+        for block in blocks.as_chunks().0 {
+            found |= simd.matches_any(block, rules.suspects);
+        }
+        if found != 0 {
+            return true;
+        }
+        at += 4 * STEP;
+    }
     while at < range.end {
         let first = suspects(simd, bytes, at, rules).trailing_zeros() as usize;
         if first < STEP {

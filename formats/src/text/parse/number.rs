@@ -43,7 +43,12 @@ impl<'a> Number<'a> {
         let (sign, unsigned) = split_sign(text);
         let (first, mut rest) = split_digits(unsigned);
         let mut whole_digits = first.len();
-        if let (Some(mark), 1..=3, [b'1'..=b'9', ..], [_, _, _, _, ..]) = (marks.thousands, first.len(), first, rest) {
+        let mut needs_fraction = false;
+        if let (Some(usual), 1..=3, [b'1'..=b'9', ..], [_, _, _, _, ..]) = (marks.thousands, first.len(), first, rest) {
+            // Without decimals, groups set apart by these may be a telephone number.
+            let mut others = [' ', '\u{a0}', '\u{202f}', '\''].into_iter();
+            let mark = others.find(|mark| rest.starts_with(mark.encode_utf8(&mut [0; 4]).as_bytes())).unwrap_or(usual);
+            needs_fraction = mark != usual;
             while let Some(after) = rest.strip_prefix(mark.encode_utf8(&mut [0; 4]).as_bytes()) {
                 let ([_, _, _], after) = split_digits(after) else { return None };
                 (whole_digits, rest) = (whole_digits + 3, after);
@@ -63,7 +68,7 @@ impl<'a> Number<'a> {
             _ => return None,
         };
         let number = Self { sign, whole, whole_digits, fraction, exponent };
-        (whole_digits + number.decimals() > 0).then_some(number)
+        (whole_digits + number.decimals() > 0 && (fraction.is_some() || !needs_fraction)).then_some(number)
     }
 
     /// Whether nothing but its value would be lost by storing it as a number, as `007`, `+49`, `1.` and the part

@@ -180,17 +180,27 @@ impl ShortValues {
         }
         match self.kind {
             Kind::Booleans(ref values) => each.run(|row, out| quick::boolean(values.value(rows.start + row), out)),
-            Kind::Integers(ref values) => each!(values, |value, out| quick::integer(value, out)),
+            Kind::Integers(ref values) => match quick::Small::new(&values[rows.clone()]) {
+                Some(small) => each.run(|row, out| small.integer(row, out)),
+                None => each!(values, |value, out| quick::integer(value, out)),
+            },
             Kind::Reals(ref values, point) => each!(values, |value, out| quick::float(value, point, out)),
-            Kind::Doubles(ref values, point) => each!(values, |value, out| quick::float(value, point, out)),
-            Kind::Decimals { ref values, scale, point } => {
-                each!(values, |value, out| quick::decimal(value, scale, point, out))
-            }
+            Kind::Doubles(ref values, point) => each!(values, |value, out| quick::double(value, point, out)),
+            Kind::Decimals { ref values, scale, point } => match quick::Small::new(&values[rows.clone()]) {
+                Some(small) if (1..=7).contains(&scale) => each.run(|row, out| small.decimal(row, scale, point, out)),
+                _ => each!(values, |value, out| quick::decimal(value, scale, point, out)),
+            },
             Kind::Dates(ref values) => each!(values, |value, out| quick::date(value, out)),
             Kind::Times(Ticks(ref values, unit)) => each!(values, |value, out| {
                 let (seconds, nanos) = Ticks::split(value, unit);
                 quick::clock(seconds as u32, nanos, out, 0)
             }),
+            Kind::Timestamps(Ticks(ref values, TimeUnit::Microsecond), zone @ (None | Some(chrono_tz::UTC))) => {
+                each!(values, |value, out| {
+                    let (seconds, nanos) = Ticks::split(value, TimeUnit::Microsecond);
+                    quick::timestamp(seconds, nanos, zone.map(|_| 0), out)
+                })
+            }
             Kind::Timestamps(Ticks(ref values, unit), zone) => each!(values, |value, out| {
                 let (seconds, nanos) = Ticks::split(value, unit);
                 let offset = zone.map(|zone| if zone == chrono_tz::UTC { 0 } else { offset_at(zone, seconds) });

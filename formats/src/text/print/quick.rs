@@ -24,13 +24,74 @@ fn spread(value: u64) -> u64 {
     high | (pairs - high * 10) << 8
 }
 
-/// Writes a number below 100,000,000 with at least `least` digits, from 1 to 8.
+/// Writes spread digits, leaving out zeros before the last `least`, which is from 1 to 8. Returns where they end.
 #[inline(always)]
-fn short(value: u64, least: usize, out: &mut Window, at: usize) -> usize {
-    let digits = spread(value);
+fn trimmed(digits: u64, least: usize, out: &mut Window, at: usize) -> usize {
     let zeros = (digits | 1 << (64 - 8 * least)).trailing_zeros() as usize / 8;
     put(out, at, (digits | ZEROS) >> (8 * zeros));
     at + 8 - zeros
+}
+
+#[inline(always)]
+fn short(value: u64, least: usize, out: &mut Window, at: usize) -> usize {
+    trimmed(spread(value), least, out, at)
+}
+
+/// The digits of up to 64 numbers, each below 100,000,000 in size.
+pub struct Small {
+    digits: [u64; 64],
+    is_negative: [bool; 64],
+}
+
+impl Small {
+    /// As `spread`, in steps that each compile to a few vector instructions. `None` if a number is too large.
+    #[inline(always)]
+    pub fn new<T: Copy + Into<i128>>(values: &[T]) -> Option<Self> {
+        let (mut sizes, mut is_negative, mut all_fit) = ([0_u32; 64], [false; 64], values.len() <= 64);
+        for ((size, is_negative), &value) in sizes.iter_mut().zip(&mut is_negative).zip(values) {
+            let value: i128 = value.into();
+            (*size, *is_negative) = ((value as i32).unsigned_abs(), (value as i32) < 0);
+            all_fit &= (i128::from(value as i32) == value) & (*size < 100_000_000);
+        }
+        if !all_fit || cfg!(target_endian = "big") {
+            return None;
+        }
+        for size in &mut sizes {
+            let high = *size / 10_000;
+            *size = high | (*size - high * 10_000) << 16;
+        }
+        let mut digits = [0_u64; 64];
+        for (pairs, &four) in
+            bytemuck::cast_slice_mut::<_, u32>(&mut digits).iter_mut().zip(bytemuck::cast_slice::<_, u16>(&sizes))
+        {
+            *pairs = u32::from(four / 100) | u32::from(four % 100) << 16;
+        }
+        for pair in bytemuck::cast_slice_mut::<_, u16>(&mut digits) {
+            *pair = (*pair / 10) | (*pair % 10) << 8;
+        }
+        Some(Self { digits, is_negative })
+    }
+
+    #[inline(always)]
+    pub fn integer(&self, index: usize, out: &mut Window) -> usize {
+        out[0] = b'-';
+        trimmed(self.digits[index & 63], 1, out, usize::from(self.is_negative[index & 63]))
+    }
+
+    /// `scale` is from 1 to 7.
+    #[inline(always)]
+    pub fn decimal(&self, index: usize, scale: usize, point: u8, out: &mut Window) -> usize {
+        short_decimal(self.digits[index & 63], self.is_negative[index & 63], scale, point, out)
+    }
+}
+
+/// `scale` is from 1 to 7.
+#[inline(always)]
+fn short_decimal(digits: u64, is_negative: bool, scale: usize, point: u8, out: &mut Window) -> usize {
+    out[0] = b'-';
+    let end = trimmed(digits, scale + 1, out, usize::from(is_negative));
+    put(out, (end - scale) & 15, (digits | ZEROS) >> (64 - 8 * scale) << 8 | u64::from(point));
+    end + 1
 }
 
 /// Writes a number with at least `least` digits, from 1 to 24, and returns where it ends.
@@ -59,15 +120,12 @@ pub fn integer(value: i64, out: &mut Window) -> usize {
 /// `scale` is at most 38.
 #[inline(always)]
 pub fn decimal(value: i128, scale: usize, point: u8, out: &mut Window) -> usize {
-    out[0] = b'-';
-    let (size, at) = (value.unsigned_abs(), usize::from(value < 0));
-    if size >= 100_000_000 || scale.wrapping_sub(1) >= 7 {
-        return long_decimal(size, scale, point, out, at);
+    let size = value.unsigned_abs();
+    if size < 100_000_000 && (1..=7).contains(&scale) {
+        return short_decimal(spread(size as u64), value < 0, scale, point, out);
     }
-    let size = size as u64;
-    let end = short(size, scale + 1, out, at) - scale;
-    put(out, end, (spread(size) | ZEROS) >> (64 - 8 * scale) << 8 | u64::from(point));
-    end + 1 + scale
+    out[0] = b'-';
+    long_decimal(size, scale, point, out, usize::from(value < 0))
 }
 
 fn long_decimal(size: u128, scale: usize, point: u8, out: &mut Window, at: usize) -> usize {
@@ -87,12 +145,33 @@ fn long_decimal(size: u128, scale: usize, point: u8, out: &mut Window, at: usize
     end + 1
 }
 
+/// As `float`, with a short cut for prices and measures: no shorter text can round to a double that eight digits do.
+#[inline(always)]
+pub fn double(value: f64, point: u8, out: &mut Window) -> usize {
+    const SCALE: usize = 3;
+    const UNIT: f64 = POWERS_OF_TEN[SCALE] as f64;
+    let scaled = (value.abs() * UNIT + 0.5) as i32;
+    if scaled >= 100_000_000 || f64::from(scaled) / UNIT != value.abs() {
+        return float(value, point, out);
+    }
+    let digits = spread(scaled as u64);
+    let spare_zeros = (digits.leading_zeros() as usize / 8).min(SCALE - 1);
+    short_decimal(digits, value.is_sign_negative(), SCALE, point, out) - spare_zeros
+}
+
 /// The shortest text that reads back as the same value.
 #[inline(always)]
 pub fn float<T: zmij::Float>(value: T, point: u8, out: &mut Window) -> usize {
     let mut buffer = zmij::Buffer::new();
     let text = buffer.format(value).as_bytes();
-    out[..text.len()].copy_from_slice(text);
+    match (text.first_chunk::<16>(), text.last_chunk::<8>()) {
+        // The longest text has 24 bytes. Two fixed copies cost less than a call.
+        (Some(first), Some(last)) if text.len() <= 24 => {
+            out[..16].copy_from_slice(first);
+            out[text.len() - 8..text.len()].copy_from_slice(last);
+        }
+        _ => out[..text.len()].copy_from_slice(text),
+    }
     if point != b'.'
         && let Some(at) = text.iter().position(|&byte| byte == b'.')
     {
@@ -160,9 +239,12 @@ pub fn clock(seconds: u32, nanos: u32, out: &mut Window, at: usize) -> usize {
 /// `seconds` since 1970 on the wall clock, which is `offset` seconds ahead of UTC if there is one.
 #[inline(always)]
 pub fn timestamp(seconds: i64, nanos: u32, offset: Option<i32>, out: &mut Window) -> usize {
-    date(seconds.div_euclid(SECONDS_IN_DAY) as i32, out);
+    // Counted from the year 0, which spares the division its signs.
+    let (first_day, day) = (*FOUR_DIGIT_YEARS.start(), SECONDS_IN_DAY as u64);
+    let seconds = (seconds - first_day * SECONDS_IN_DAY) as u64;
+    date((seconds / day) as i32 + first_day as i32, out);
     out[10] = b'T';
-    let end = clock(seconds.rem_euclid(SECONDS_IN_DAY) as u32, nanos, out, 11);
+    let end = clock((seconds % day) as u32, nanos, out, 11);
     match offset {
         None => end,
         Some(0) => {

@@ -1,0 +1,122 @@
+use arrow::array::ArrayRef;
+use proptest::prelude::*;
+use proptest::sample::select;
+use rawflow_formats::dsv::Dialect;
+use rawflow_formats::simd::Level;
+use rawflow_formats::text::{ColumnSpec, Evidence, Style, type_name};
+
+use crate::{Table, seeded};
+
+const VALUES: &[&str] = &[
+    "",
+    " ",
+    "0",
+    "7",
+    "-12",
+    " 5",
+    "007",
+    "+4",
+    "1.5",
+    "0.25",
+    "00.5",
+    "19.90",
+    "1.234",
+    "1,234",
+    "2,5",
+    "1,234.50",
+    "1.234,50",
+    "1.234.567",
+    "9223372036854775807",
+    "9223372036854775808",
+    "12345678901234567.5",
+    "0.1234567890123456789",
+    "1e-7",
+    "1.5E3",
+    "12E3",
+    "1e999",
+    "NaN",
+    "true",
+    "FALSE",
+    "yes",
+    "x",
+    "2026-03-01",
+    "2026-02-30",
+    "03/04/2026",
+    "13/04/2026",
+    "04/13/2026",
+    "01/01/2026",
+    "1-Mar-2026",
+    "2026-03-01 10:00:00",
+    "2026-03-01T00:00:00",
+    "2026-03-01T10:00:00Z",
+    "2026-03-01 10:00:00.123456789",
+    "9999-12-31 23:59:59",
+    "10:30:00",
+    "10:30",
+];
+
+fn spec(values: &[&str], complete: bool) -> ColumnSpec {
+    let style = Style::default();
+    let mut evidence = Evidence::new(&style);
+    values.iter().for_each(|value| evidence.observe(value.as_bytes(), &style));
+    ColumnSpec::for_table(vec![("c".into(), None, evidence)], &style, complete).remove(0)
+}
+
+fn read(values: &[&str], spec: ColumnSpec) -> rawflow_formats::Result<ArrayRef> {
+    let table = Table::new(&Dialect { delimiter: Some(";".into()), ..Dialect::default() }, 1);
+    Ok(table.read((values.join("\n") + "\n").as_bytes(), &[spec], Level::best())?.remove(0))
+}
+
+#[test]
+fn a_type_loses_nothing() {
+    for (values, expected) in [
+        ("1;-2;", "bigint"),
+        ("1;007", "text"),
+        ("+49", "text"),
+        ("12E3", "text"),
+        ("19.90;5", "decimal(18,2)"),
+        ("9223372036854775808", "decimal(38,0)"),
+        ("1234567890123456789012345678901234567890", "text"),
+        ("1.5;1e-7;NaN", "double"),
+        ("0.12345678901234567891;1e-7", "text"),
+        ("Nan", "text"),
+        ("2,5;1.234", "decimal(18,1)"),
+        ("1,234", "text"),
+        ("1,234;5.5", "decimal(18,1)"),
+        ("10.100.200", "text"),
+        ("1 234,50", "decimal(18,2)"),
+        ("555 123 456", "text"),
+        ("true;FALSE", "boolean"),
+        ("yes;no", "text"),
+        ("03/04/2026", "text"),
+        ("03/04/2026;13/04/2026", "date"),
+        ("13/04/2026;04/13/2026", "text"),
+        ("1234-5-6", "text"),
+        ("2026-03-01;2026-03-01 10:00", "timestamp"),
+        ("2026-03-01T10:00:00+02:00", "timestamptz"),
+        ("2026-03-01T10:00:00Z;2026-03-01T10:00:00", "text"),
+        ("2026-03-01 10:00:00.1234567", "timestamp(9)"),
+        ("2026-03-01 10:00:00.1234567;9999-12-31", "text"),
+        ("10:30:00", "time"),
+        ("10:30", "text"),
+    ] {
+        assert_eq!(type_name(&spec(&Vec::from_iter(values.split(';')), true).data_type), expected, "{values}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(20_000))]
+
+    /// Neighbours in `VALUES` are alike, and those make the hard cases.
+    #[test]
+    fn a_guess_gives_what_all_rows_would_or_says_that_it_is_wrong(
+        values in (0..VALUES.len()).prop_flat_map(|from| prop::collection::vec(select(&VALUES[from..VALUES.len().min(from + 14)]), 1..5)),
+        sampled in 0..4_usize,
+    ) {
+        let settled = read(&values, spec(&values, true)).unwrap();
+        match read(&values, spec(&values[..sampled.min(values.len())], false)) {
+            Ok(guessed) => prop_assert_eq!(&guessed, &settled),
+            Err(error) => prop_assert!(error.wrong_guess),
+        }
+    }
+}
