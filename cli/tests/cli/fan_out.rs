@@ -22,12 +22,10 @@ fn sinks_of_every_kind_share_one_scan() {
           names: { dsv: { path: names.csv } }
         steps:
           sane: { assert: { sql: select * from t where n < 0 } }
-          top: { sql: select n from t where k = 1 limit 2 }
           last: { sql: select n from t order by n desc limit 1 }
           counts: { sql: 'select k, count(*) as c from t group by k order by k' }
           named: { sql: 'select name, max(n) as n from t join names using (k) group by name order by name' }
         sinks:
-          top: { dsv: { from: top, path: top.csv } }
           text: { dsv: { from: t, path: all.csv } }
           raw: { raw: { from: t, path: all.arrow } }
           parquet: { parquet: { from: t, path: all.parquet, columns: [k, n] } }
@@ -38,7 +36,6 @@ fn sinks_of_every_kind_share_one_scan() {
     for threads in THREADS {
         assert_eq!(sandbox.run(&["run", "job.yaml", "--threads", threads]).rows_read("t"), ROWS);
         assert_same(&sandbox.text("all.csv"), &text, threads);
-        assert_eq!(sandbox.text("top.csv"), "n\n1\n4\n");
         assert_eq!(sandbox.text("last.csv"), "n\n29999\n");
         assert_eq!(sandbox.text("counts.csv"), "k,c\n0,10000\n1,10000\n2,10000\n");
         assert_eq!(sandbox.text("named.csv"), "name,n\none,29998\ntwo,29999\nzero,29997\n");
@@ -57,6 +54,7 @@ fn joins_that_read_sources_in_opposite_orders_do_not_wait_for_each_other() {
         steps:
           ab: { sql: select count(*) as c from a join b on a.n = b.n + 1 }
           ba: { sql: select count(*) as c from b join a on b.n = a.n + 2 }
+          top: { sql: select n from b where k = 1 limit 2 }
           aa: { sql: select count(*) as c from a x join a y on x.n = y.n + 3 }
           never: { sql: select count(*) as c from b join (select * from a where n < 0) e on b.n = e.n }
         sinks:
@@ -64,10 +62,12 @@ fn joins_that_read_sources_in_opposite_orders_do_not_wait_for_each_other() {
           ba: { dsv: { from: ba, path: ba.csv } }
           aa: { dsv: { from: aa, path: aa.csv } }
           never: { dsv: { from: never, path: never.csv } }
+          top: { dsv: { from: top, path: top.csv } }
           copy: { raw: { from: b, path: b.arrow } }",
     );
     for threads in THREADS {
         sandbox.ok(&["run", "job.yaml", "--threads", threads]);
+        assert_eq!(sandbox.text("top.csv"), "n\n1\n4\n");
         let counts = ["ab.csv", "ba.csv", "aa.csv", "never.csv"].map(|name| sandbox.text(name));
         assert_eq!(counts, ["c\n29999\n", "c\n29998\n", "c\n29997\n", "c\n0\n"]);
     }

@@ -16,7 +16,7 @@ fn assert_order(file: &str, queries: &[(&str, Vec<usize>)]) {
     sandbox.put("in.csv", csv("n,pad", values().map(|n| format!("{n},{}", "x".repeat(60)))));
     sandbox.ok(&["convert", "in.csv", file]);
     let mut job = format!("steps:\n  t: {{ sql: select * from '{file}' }}\n");
-    job.extend(queries.iter().enumerate().map(|(index, (sql, _))| format!("  s{index}: {{ sql: {sql} }}\n")));
+    job.extend(queries.iter().enumerate().map(|(index, (sql, _))| format!("  s{index}: {{ sql: \"{sql}\" }}\n")));
     job += "sinks:\n";
     job.extend(
         (0..queries.len()).map(|n| format!("  o{n}: {{ dsv: {{ from: s{n}, path: {n}.csv, tags: [t{n}] }} }}\n")),
