@@ -49,7 +49,9 @@ impl Session {
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();
         let builder = builder.with_physical_optimizer_rules(rules).with_type_planner(Arc::new(Timestamps));
         let state = builder.with_analyzer_rule(Arc::new(super::exact::ExactArithmetic)).build();
-        Self { context: SessionContext::new_with_state(state.clone()), state }
+        let context = SessionContext::new_with_state(state);
+        // Taking the state fixes `now()`, once for the whole job.
+        Self { state: context.state(), context }
     }
 
     pub fn task_context(&self) -> Arc<TaskContext> {

@@ -3,9 +3,9 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use chrono::Datelike;
 
-use super::parse::{Clock, DateOrder, Marks, Moment, Number};
+use super::parse::{Clock, DateOrder, Marks, Moment, Number, quick};
 use super::types::timestamp;
-use super::{Cells, Style};
+use super::{Cells, Style, Window};
 
 /// What the values seen so far have in common. The order of the values does not matter.
 #[derive(Debug, Clone, PartialEq)]
@@ -193,9 +193,43 @@ impl Evidence {
             if self.is_final() {
                 return;
             }
-            if let Some(text) = cells.value(row) {
+            let (start, end, _) = cells.unwrap(cells.span(row));
+            if !self.has_seen_the_like(cells.window(start), end - start, style)
+                && let Some(text) = cells.value(row)
+            {
                 self.observe(&text, style);
             }
+        }
+    }
+
+    /// A quick way to tell that observing a value would change nothing.
+    fn has_seen_the_like(&self, window: &Window, length: usize, style: &Style) -> bool {
+        match (self.boolean, self.times, &self.numbers, &self.moments) {
+            (true, None, [None, None], [None, None]) => quick::boolean(window, length).is_some(),
+            (false, None, [Some(numbers), other], [None, None]) => {
+                let point = style.marks()[0].map_or(b'.', |marks| marks.point);
+                quick::unscaled(window, length, point).is_some_and(|(_, whole, decimals, _)| {
+                    let is_covered = |numbers: &Numbers| {
+                        numbers.finite && whole <= numbers.whole_digits && decimals <= numbers.decimals
+                    };
+                    let is_its_double = || {
+                        quick::double(window, length)
+                            .is_some_and(|value| zmij::Buffer::new().format(value).as_bytes() == &window[..length])
+                    };
+                    is_covered(numbers)
+                        && other.as_ref().is_none_or(|other| decimals == 0 && is_covered(other))
+                        && (whole + decimals <= 15 || numbers.beyond_double || is_its_double())
+                })
+            }
+            (false, None, [None, None], [Some(moments), Some(_)])
+                if style.date_format.is_none() && style.timestamp_format.is_none() =>
+            {
+                let is_timestamp = |zoned| moments.clock && quick::timestamp(window, length, zoned).is_some();
+                (moments.beyond_nanos || matches!(window[..2], [b'1', b'9'] | [b'2', b'0']))
+                    && ((moments.without_offset && (quick::date(window, length).is_some() || is_timestamp(false)))
+                        || (moments.with_offset && is_timestamp(true)))
+            }
+            _ => false,
         }
     }
 

@@ -62,9 +62,16 @@ fn spec(values: &[&str], complete: bool) -> ColumnSpec {
     ColumnSpec::for_table(vec![("c".into(), None, evidence)], &style, complete).remove(0)
 }
 
+fn table() -> Table {
+    Table::new(&Dialect { delimiter: Some(";".into()), ..Dialect::default() }, 1)
+}
+
+fn text(values: &[&str]) -> Vec<u8> {
+    (values.join("\n") + "\n").into()
+}
+
 fn read(values: &[&str], spec: ColumnSpec) -> rawflow_formats::Result<ArrayRef> {
-    let table = Table::new(&Dialect { delimiter: Some(";".into()), ..Dialect::default() }, 1);
-    Ok(table.read((values.join("\n") + "\n").as_bytes(), &[spec], Level::best())?.remove(0))
+    Ok(table().read(&text(values), &[spec], Level::best())?.remove(0))
 }
 
 #[test]
@@ -113,6 +120,12 @@ proptest! {
         values in (0..VALUES.len()).prop_flat_map(|from| prop::collection::vec(select(&VALUES[from..VALUES.len().min(from + 14)]), 1..5)),
         sampled in 0..4_usize,
     ) {
+        let (style, mut one_by_one) = (Style::default(), Evidence::new(&Style::default()));
+        let mut together = [(0, one_by_one.clone())];
+        values.iter().for_each(|value| one_by_one.observe(value.as_bytes(), &style));
+        table().with_chunk(&text(&values), |chunk| table().decoder(Level::best()).observe(chunk, &mut together)).unwrap();
+        prop_assert_eq!(&together[0].1, &one_by_one);
+
         let settled = read(&values, spec(&values, true)).unwrap();
         match read(&values, spec(&values[..sampled.min(values.len())], false)) {
             Ok(guessed) => prop_assert_eq!(&guessed, &settled),

@@ -62,13 +62,19 @@ impl Table {
         )
     }
 
-    fn read(&self, text: &[u8], specs: &[ColumnSpec], level: Level) -> Result<Vec<ArrayRef>> {
+    fn decoder(&self, level: Level) -> Decoder<'_> {
+        Decoder { layout: &self.layout, options: &self.options, level }
+    }
+
+    fn with_chunk<T>(&self, text: &[u8], work: impl FnOnce(Chunk) -> T) -> T {
         // Padding that would mislead a parser which looked at it.
         let padded: Vec<u8> = text.iter().chain(b"9\",\n".iter().cycle().take(PADDING)).copied().collect();
-        let chunk =
-            Chunk { padded: &padded, length: text.len(), first_line: 1, lines: self.layout.syntax.count_lines(text) };
-        let decoder = Decoder { layout: &self.layout, options: &self.options, level };
-        let columns = decoder.decode(chunk, &Vec::from_iter(specs.iter().enumerate()))?.columns;
+        work(Chunk { padded: &padded, length: text.len(), first_line: 1, lines: self.layout.syntax.count_lines(text) })
+    }
+
+    fn read(&self, text: &[u8], specs: &[ColumnSpec], level: Level) -> Result<Vec<ArrayRef>> {
+        let wanted = Vec::from_iter(specs.iter().enumerate());
+        let columns = self.with_chunk(text, |chunk| self.decoder(level).decode(chunk, &wanted))?.columns;
         columns.iter().for_each(|column| column.to_data().validate_full().unwrap());
         Ok(columns)
     }

@@ -83,7 +83,28 @@ fn first_bits(count: usize) -> u64 {
 impl Simple {
     /// Where the last whole row ends, or `None` if quotes are irregular.
     pub fn cut(self, text: &[u8], level: Level) -> Option<usize> {
-        level.run(Cut { simple: self, text })
+        let from = self.late_field_start(text).unwrap_or(0);
+        match level.run(Cut { simple: self, text: &text[from..] })? {
+            0 if from > 0 => level.run(Cut { simple: self, text }),
+            length => Some(from + length),
+        }
+    }
+
+    /// A place near the end that is known to start a field, without reading all that comes before it.
+    ///
+    /// A quote between a separator and an ordinary character opens a field: inside quotes it would be malformed, and
+    /// the chunk that holds it is then refused, wherever it ends.
+    fn late_field_start(self, text: &[u8]) -> Option<usize> {
+        const MARGIN: usize = 2 << 10;
+        const TRIES: usize = 100;
+        let before = &text[..text.len().checked_sub(MARGIN)?];
+        let mut quotes = self.quote.into_iter().flat_map(|quote| memchr::memrchr_iter(quote, before)).peekable();
+        if quotes.peek().is_none() {
+            return memchr::memrchr(self.newline, before);
+        }
+        let is_separator = |byte: u8| byte == self.delimiter || byte == self.newline;
+        let is_ordinary = |byte: u8| !is_separator(byte) && Some(byte) != self.quote && byte != b'\r';
+        quotes.take(TRIES).find(|&at| at > 0 && is_separator(text[at - 1]) && is_ordinary(text[at + 1]))
     }
 
     /// Lists where fields start, for whole rows from `start` on until there are enough for one block. `padded` has a

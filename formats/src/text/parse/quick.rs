@@ -85,7 +85,7 @@ fn digit_run(window: &Window, at: usize) -> usize {
 
 /// A decimal's digits without the point, how many stood before it and how many after, and whether it is negative.
 #[inline(always)]
-fn unscaled(window: &Window, length: usize, point: u8) -> Option<(u64, usize, usize, bool)> {
+pub(crate) fn unscaled(window: &Window, length: usize, point: u8) -> Option<(u64, usize, usize, bool)> {
     let negative = window[0] == b'-';
     let (at, count) = (usize::from(negative), length.wrapping_sub(usize::from(negative)));
     let whole = digit_run(window, at).min(count);
