@@ -14,6 +14,9 @@ use crate::{Error, ErrorKind, Result, platform};
 /// How much of a stream's output waits for guessed types to prove right. What is sent cannot be taken back.
 const MOST_HELD: usize = 4 << 20;
 
+/// Less than this waits too, so that a small result which fails is not half printed.
+const LEAST_SENT: usize = 64 << 10;
+
 const WRITEBACK_BYTES: u64 = 16 << 20;
 
 /// Where a sink's bytes go.
@@ -64,7 +67,16 @@ fn write_error(target: &Target, error: &io::Error) -> Error {
 struct Stream {
     target: Target,
     out: Box<dyn Write + Send>,
-    held: Option<Vec<u8>>,
+    held: Vec<u8>,
+    is_tentative: bool,
+}
+
+impl Stream {
+    fn send(&mut self) -> io::Result<()> {
+        self.out.write_all(&self.held)?;
+        self.held.clear();
+        self.out.flush()
+    }
 }
 
 /// What a sink writes to.
@@ -90,13 +102,14 @@ impl Output {
                     }
                 })
             }
-            Destination::Stream(stream) => match &mut *stream.lock() {
-                Stream { held: Some(held), .. } if held.len() > MOST_HELD => {
+            Destination::Stream(stream) => {
+                let mut stream = stream.lock();
+                if stream.is_tentative && stream.held.len() > MOST_HELD {
                     return Err(Error::new(ErrorKind::WrongGuess, "too much output rests on guessed types"));
                 }
-                Stream { held: Some(held), .. } => write_all(held, &mut pieces),
-                Stream { out, .. } => pieces.iter().try_for_each(|piece| out.write_all(piece)),
-            },
+                pieces.iter().for_each(|piece| stream.held.extend_from_slice(piece));
+                if stream.is_tentative || stream.held.len() < LEAST_SENT { Ok(()) } else { stream.send() }
+            }
         };
         written.map_err(|error| write_error(&self.target, &error))
     }
@@ -105,7 +118,7 @@ impl Output {
     pub fn finish(self) -> Result<()> {
         match self.destination {
             Destination::Aside { file, .. } => file.sync_all(),
-            Destination::Stream(stream) => stream.lock().out.flush(),
+            Destination::Stream(_) => Ok(()),
         }
         .map_err(|error| write_error(&self.target, &error))
     }
@@ -161,7 +174,7 @@ impl Publisher {
             },
             _ => Box::new(io::stdout()),
         };
-        let stream = Arc::new(Mutex::new(Stream { target: target.clone(), out, held: is_tentative.then(Vec::new) }));
+        let stream = Arc::new(Mutex::new(Stream { target: target.clone(), out, held: Vec::new(), is_tentative }));
         self.streams.push(stream.clone());
         Ok(Destination::Stream(stream))
     }
@@ -169,9 +182,8 @@ impl Publisher {
     /// Puts every file in its place, or none.
     pub fn publish(mut self) -> Result<()> {
         for stream in &self.streams {
-            let Stream { target, out, held } = &mut *stream.lock();
-            let sent = out.write_all(&held.take().unwrap_or_default()).and_then(|()| out.flush());
-            sent.map_err(|error| write_error(target, &error))?;
+            let mut stream = stream.lock();
+            stream.send().map_err(|error| write_error(&stream.target, &error))?;
         }
         let mut replaced = Vec::new();
         for (new, path) in std::mem::take(&mut self.files) {

@@ -121,10 +121,6 @@ fn faults(expectations: &[Line], outcome: &Outcome, mut files: Tree, after: &Tre
                 let made = after.get(&path).cloned().flatten().filter(|_| line.word == "made");
                 files.insert(path, made.or(Some(text)));
             }
-            "or-fails" if outcome.status != 0 && outcome.stderr.to_lowercase().contains(&fragment()) => {
-                return Vec::new();
-            }
-            "or-fails" => {}
             other => panic!("line {}: unknown word {other}", line.number),
         }
     }

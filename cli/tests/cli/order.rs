@@ -56,16 +56,14 @@ fn filters_limits_unions_and_row_numbers_keep_it() {
 }
 
 #[test]
-fn ties_of_a_sort_keep_it() {
-    let mut sorted: Vec<_> = values().collect();
-    sorted.sort_by_key(|n| n % 10);
-    let queries = [
-        ("select n from t order by n % 10 limit 6000", sorted[..6000].to_vec()),
-        ("select n from t order by n % 10", sorted),
-    ];
-    for file in FILES {
-        assert_order(file, &queries);
-    }
+fn ties_of_a_sort_fall_the_same_way_at_any_thread_count() {
+    let sandbox = Sandbox::new();
+    sandbox.put("t.csv", csv("n", (0..400_000).map(|n| n.to_string())));
+    let query = "select n from 't.csv' order by n % 10";
+    let [one, two, seven] = ["1", "2", "7"].map(|threads| sandbox.ok(&["sql", query, "--threads", threads]));
+    assert!(one.lines().skip(1).map(|line| line.as_bytes().last()).is_sorted());
+    assert_same(&two, &one, "2 threads");
+    assert_same(&seven, &one, "7 threads");
 }
 
 #[test]

@@ -274,7 +274,14 @@ impl Format for Dsv {
             Arc::new(File { text, rows, specs: specs.clone(), columns, schema, skipped_rows: AtomicU64::new(0) }) as _
         };
         let (declared, is_guess) = (Some(schema_of(specs.iter())), specs.iter().any(ColumnSpec::is_guess));
-        Ok(Opened { files: files.into_iter().map(file).collect(), declared, is_guess, is_sampled: !complete, notices })
+        Ok(Opened {
+            files: files.into_iter().map(file).collect(),
+            declared,
+            is_described: !self.options.dialect.header && !self.columns.is_empty(),
+            is_guess,
+            is_sampled: !complete,
+            notices,
+        })
     }
 }
 

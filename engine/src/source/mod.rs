@@ -83,6 +83,8 @@ struct Opened {
     files: Vec<Arc<dyn InputFile>>,
     /// The table's columns if there are no files.
     declared: Option<SchemaRef>,
+    /// Whether the job names every column, so that a file with nothing in it is a table with no rows.
+    is_described: bool,
     is_guess: bool,
     /// Whether only some rows were looked at, so that more could change a type or how it is spelt.
     is_sampled: bool,

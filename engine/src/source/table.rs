@@ -63,7 +63,13 @@ fn table_field(field: &Field) -> Field {
 impl Table {
     pub fn open(source: &Source, folder: &Path, opening: &Opening) -> Result<Self> {
         let paths = files::expand(&source.paths, folder, source.shared.allow_empty, opening.spools)?;
+        let first = paths.first().map(|path| path.shown.clone());
         let opened = source.format.open(paths, opening)?;
+        // A delivery that was cut off must not replace yesterday's output with nothing.
+        if let (Some(first), [], false) = (first, &opened.files[..], source.shared.allow_empty || opened.is_described) {
+            return Err(Error::failed(format!("{first} is empty, and so has no columns"))
+                .help("set `allow_empty: true` if that is expected"));
+        }
         let (mut alignment, mut fields, mut columns) =
             (Alignment::default(), Vec::<(Field, &Arc<dyn InputFile>)>::new(), Vec::new());
         for file in &opened.files {

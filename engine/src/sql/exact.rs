@@ -46,6 +46,13 @@ fn check_operator(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if is_comparison(&expr) {
         return check_comparison(expr, schema);
     }
+    if let Expr::Cast(Cast { expr: text, .. }) = &expr
+        && let to @ DataType::Decimal128(..) = expr.get_type(schema)?
+        && text.get_type(schema)?.is_string()
+    {
+        // Arrow would round it.
+        return Ok(Transformed::yes(Checked::call(None, to, vec![*text.clone()])));
+    }
     if !matches!(expr, Expr::Negative(_) | Expr::BinaryExpr(BinaryExpr { op: Plus | Minus | Multiply, .. })) {
         return Ok(Transformed::no(expr));
     }
@@ -80,7 +87,7 @@ fn is_comparison(expr: &Expr) -> bool {
     )
 }
 
-/// Mends the casts that bring a comparison's sides to one type. Text must not be rounded on its way to a decimal or a
+/// Mends the casts that bring a comparison's sides to one type. Text must not lose its time on the way to a
 /// date, and dates must not be put into nanoseconds, which end in 2262.
 fn check_comparison(comparison: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let is_nanos = |expr: &Expr| matches!(expr.get_type(schema), Ok(DataType::Timestamp(TimeUnit::Nanosecond, _)));
@@ -96,7 +103,7 @@ fn check_comparison(comparison: Expr, schema: &DFSchema) -> Result<Transformed<E
             DataType::Timestamp(_, zone) if all_cast_to_nanos && has_date => {
                 Transformed::yes(cast(*value.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone)))
             }
-            to @ (DataType::Decimal128(..) | DataType::Date32) if value.get_type(schema)?.is_string() => {
+            to @ DataType::Date32 if value.get_type(schema)?.is_string() => {
                 Transformed::yes(Checked::call(None, to, vec![*value.clone()]))
             }
             _ => Transformed::no(side),
@@ -166,9 +173,9 @@ impl Checked {
     fn read(&self, text: &ArrayRef) -> crate::Result<ArrayRef> {
         let text = crate::types::cast(text, &DataType::Utf8)?;
         let refused = |error: rawflow_formats::Error| {
-            crate::Error::failed(error.message).help("cast the text to the type that it should have")
+            crate::Error::failed(error.message).help("cast the text to a type that holds it, then round it if you must")
         };
-        parse_values("what it is compared with", text.as_string::<i32>().iter(), &self.result).map_err(refused)
+        parse_values("its target", text.as_string::<i32>().iter(), &self.result).map_err(refused)
     }
 
     fn fitted(&self, values: &ArrayRef) -> Option<ArrayRef> {

@@ -190,6 +190,13 @@ impl Query {
             }
         }
         let bound = ast::visit_expressions_mut(&mut statement, |expr| {
+            // A literal with an exponent is a double in SQL, and may be far beyond any decimal.
+            if let Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(number, _), .. }) = expr
+                && number.contains(['e', 'E'])
+            {
+                *expr =
+                    cast(Expr::value(ast::Value::SingleQuotedString(number.clone())), ast::DataType::DoublePrecision);
+            }
             // DataFusion's is in nanoseconds, and so cannot be compared with 9999-12-31.
             if matches!(expr, Expr::Function(call) if matches!(names::fold(&call.name.to_string()).as_str(), "now" | "current_timestamp"))
             {

@@ -59,8 +59,12 @@ impl Charset {
     /// Converts text, or gives the first character that would not come back as itself.
     pub fn encode(self, text: &str) -> Result<Vec<u8>, char> {
         if self.is_utf16() {
-            let to_bytes = if self.encoding == UTF_16LE { u16::to_le_bytes } else { u16::to_be_bytes };
-            return Ok(text.encode_utf16().flat_map(to_bytes).collect());
+            let mut units = vec![0; text.len()];
+            let length = encoding_rs::mem::convert_str_to_utf16(text, &mut units);
+            let is_little = self.encoding == UTF_16LE;
+            let pairs =
+                units[..length].iter().map(|unit| if is_little { unit.to_le_bytes() } else { unit.to_be_bytes() });
+            return Ok(pairs.collect::<Vec<_>>().into_flattened());
         }
         self.encode_exactly(text).ok_or_else(|| {
             let lacking = |character: &char| self.encode_exactly(character.encode_utf8(&mut [0; 4])).is_none();

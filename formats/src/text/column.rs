@@ -17,7 +17,9 @@ pub fn parse_values<'a>(
     values: impl Iterator<Item = Option<&'a str>>,
     data_type: &DataType,
 ) -> Result<ArrayRef> {
-    let (style, mut data, mut bounds) = (Style::default(), Vec::new(), vec![0]);
+    // With no other values to explain it, a comma is refused.
+    let style = Style { decimal_point: Some(b'.'), thousands: Some('_'), ..Style::default() };
+    let (mut data, mut bounds) = (Vec::new(), vec![0]);
     for value in values {
         data.extend(value.unwrap_or_default().bytes().chain([b'\n']));
         bounds.push(u32::try_from(data.len()).map_err(|_| Error::new("there is too much text to read at once"))?);
@@ -124,6 +126,11 @@ impl<'a> ColumnReader<'a> {
             (Values::Narrow(values), DataType::Int32) => {
                 fill!(values, |window, length| quick::integer(window, length)?.try_into().ok(), |text: &[u8]| spec
                     .integer(text))
+            }
+            (Values::Narrow(values), _) if let Some((order, mark)) = spec.year_last() => {
+                fill!(values, |window, length| quick::year_last_date(window, length, order, mark), |text: &[u8]| spec
+                    .moment(text)?
+                    .as_date())
             }
             (Values::Narrow(values), _) => fill!(
                 values,

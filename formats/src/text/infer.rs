@@ -273,6 +273,11 @@ impl Evidence {
         }
     }
 
+    /// Whether some date could be read in one order only.
+    pub(super) fn has_one_order(&self) -> bool {
+        self.moments[0].is_some() != self.moments[1].is_some()
+    }
+
     /// Whether only a decimal comma explains the column.
     pub fn has_decimal_comma(&self) -> bool {
         matches!(self.numbers, [None, Some(Numbers { decimals: 1.., .. })])

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 
-use super::parse::{Marks, Misfit, Moment, Number};
+use super::parse::{DateOrder, Marks, Misfit, Moment, Number};
 use super::{Conclusion, Evidence, Style, type_name};
 use crate::error::shown;
 use crate::{Error, Result};
@@ -60,25 +60,52 @@ impl ColumnSpec {
     }
 
     pub(super) fn number<'a>(&self, text: &'a [u8]) -> Result<Number<'a>, Misfit> {
-        let has_two_readings = self.conclusion.unsettled_by == Some("decimal_point") && self.among_commas;
-        Number::scan(text, self.marks())
-            .filter(|number| !has_two_readings || number.decimals() == 0)
-            .ok_or(Misfit::Unreadable)
+        let number = Number::scan(text, self.marks()).ok_or(Misfit::Unreadable)?;
+        // `1,234` is a thousand and more only on the word of an option or of the column's other values.
+        let is_told = self.style.thousands.is_some() || self.style.decimal_point.is_some();
+        let has_two_readings = match number.decimals() {
+            0 => number.is_grouped() && !is_told && !self.conclusion.data_type.is_numeric(),
+            _ => self.conclusion.unsettled_by == Some("decimal_point") && self.among_commas,
+        };
+        if has_two_readings { Err(Misfit::Unreadable) } else { Ok(number) }
     }
 
     pub(super) fn integer<T: TryFrom<i128>>(&self, text: &[u8]) -> Result<T, Misfit> {
         self.number(text)?.scaled(0)?.try_into().map_err(|_| Misfit::OutOfRange)
     }
 
+    /// The order, and the mark if a pattern gives it, of dates that are certain to be spelt like 31/12/2026.
+    pub(super) fn year_last(&self) -> Option<(DateOrder, Option<u8>)> {
+        match (self.style.date_format.as_ref().map(|pattern| pattern.source.as_bytes()), &self.style.timestamp_format) {
+            (Some(&[b'%', first, mark @ (b'/' | b'.' | b'-'), b'%', second, again, b'%', b'Y']), _)
+                if mark == again =>
+            {
+                match [first, second] {
+                    [b'd', b'm'] => Some((DateOrder::DayFirst, Some(mark))),
+                    [b'm', b'd'] => Some((DateOrder::MonthFirst, Some(mark))),
+                    _ => None,
+                }
+            }
+            (None, None) if self.sample.as_ref().is_none_or(Evidence::has_one_order) => {
+                Some((self.conclusion.order?, None))
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn moment(&self, text: &[u8]) -> Result<Moment, Misfit> {
         self.style.moment(text, self.conclusion.order).ok_or(Misfit::Unreadable)
     }
 
-    /// Whether seeing this value would have led to another conclusion.
+    /// Whether seeing this value would have led to another type or spelling.
     pub(super) fn is_surprised_by(&self, text: &[u8]) -> bool {
         self.sample.clone().is_some_and(|mut evidence| {
             evidence.observe(text, &self.style);
-            evidence.conclude(&self.style, self.among_commas) != self.conclusion
+            let mut conclusion = evidence.conclude(&self.style, self.among_commas);
+            if self.declared {
+                conclusion.data_type = self.conclusion.data_type.clone();
+            }
+            conclusion != self.conclusion
         })
     }
 
@@ -89,7 +116,7 @@ impl ColumnSpec {
             return Ok(None);
         }
         match parse(trimmed) {
-            Ok(value) if self.declared || !self.is_surprised_by(text) => Ok(Some(value)),
+            Ok(value) if !self.is_surprised_by(text) => Ok(Some(value)),
             Ok(_) => Err(self.refusal(text, Misfit::Unreadable)),
             Err(misfit) => Err(self.refusal(text, misfit)),
         }
@@ -122,12 +149,13 @@ impl ColumnSpec {
             (_, DataType::Timestamp(..), _) => {
                 "set `timestamp_format` if it is spelt this way, or `null_value` if nulls are".into()
             }
+            _ if self.data_type.is_numeric() && text.contains(&b',') => {
+                "set `decimal_point` or `thousands` to say what the comma means".into()
+            }
             _ => declare("text, or set `null_value` if this stands for null"),
         };
-        // A declared type stays as it is, but the value may settle how the column is spelt.
-        let mut alone = Evidence::new(&self.style);
-        alone.observe(text, &self.style);
-        let respelt = misfit == Misfit::Unreadable && !alone.is_final();
+        // A declared type stays as it is, but more rows may settle how the column is spelt.
+        let respelt = self.conclusion.unsettled_by.is_some() || self.is_surprised_by(text);
         Error { wrong_guess: self.sample.is_some() && (!self.declared || respelt), ..Error::new(message).help(help) }
     }
 }

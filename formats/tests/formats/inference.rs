@@ -1,4 +1,5 @@
 use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use proptest::prelude::*;
 use proptest::sample::select;
 use rawflow_formats::dsv::Dialect;
@@ -55,11 +56,14 @@ const VALUES: &[&str] = &[
     "10:30",
 ];
 
+fn evidence(values: &[&str]) -> Evidence {
+    let mut evidence = Evidence::new(&Style::default());
+    values.iter().for_each(|value| evidence.observe(value.as_bytes(), &Style::default()));
+    evidence
+}
+
 fn spec(values: &[&str], complete: bool) -> ColumnSpec {
-    let style = Style::default();
-    let mut evidence = Evidence::new(&style);
-    values.iter().for_each(|value| evidence.observe(value.as_bytes(), &style));
-    ColumnSpec::for_table(vec![("c".into(), None, evidence)], &style, complete).remove(0)
+    ColumnSpec::for_table(vec![("c".into(), None, evidence(values))], &Style::default(), complete).remove(0)
 }
 
 fn table() -> Table {
@@ -111,6 +115,23 @@ fn a_type_loses_nothing() {
     }
 }
 
+fn declared(values: &[&str], data_type: &DataType, complete: bool) -> ColumnSpec {
+    ColumnSpec::for_table(vec![("c".into(), Some(data_type.clone()), evidence(values))], &Style::default(), complete)
+        .remove(0)
+}
+
+#[test]
+fn a_declared_type_does_not_choose_between_two_readings() {
+    for (values, data_type) in [
+        (["1", "1,234"], DataType::Int64),
+        (["007", "1,234"], DataType::Int64),
+        (["01/01/2026", "03/04/2026"], DataType::Date32),
+    ] {
+        assert!(read(&values, declared(&values, &data_type, true)).is_err(), "{values:?}");
+        assert!(read(&values, declared(&values[..1], &data_type, false)).is_err(), "{values:?}");
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(20_000))]
 
@@ -120,11 +141,9 @@ proptest! {
         values in (0..VALUES.len()).prop_flat_map(|from| prop::collection::vec(select(&VALUES[from..VALUES.len().min(from + 14)]), 1..5)),
         sampled in 0..4_usize,
     ) {
-        let (style, mut one_by_one) = (Style::default(), Evidence::new(&Style::default()));
-        let mut together = [(0, one_by_one.clone())];
-        values.iter().for_each(|value| one_by_one.observe(value.as_bytes(), &style));
+        let mut together = [(0, evidence(&[]))];
         table().with_chunk(&text(&values), |chunk| table().decoder(Level::best()).observe(chunk, &mut together)).unwrap();
-        prop_assert_eq!(&together[0].1, &one_by_one);
+        prop_assert_eq!(&together[0].1, &evidence(&values));
 
         let settled = read(&values, spec(&values, true)).unwrap();
         match read(&values, spec(&values[..sampled.min(values.len())], false)) {

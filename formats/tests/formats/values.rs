@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, FixedOffset, NaiveDate, SecondsFormat};
 use proptest::prelude::*;
-use rawflow_formats::text::parse::{self, Marks, Moment, Number};
+use rawflow_formats::text::parse::{self, DateOrder, Marks, Moment, Number};
 use rawflow_formats::text::{Window, print};
 
 use crate::seeded;
@@ -114,6 +114,17 @@ proptest! {
         prop_assert_eq!(&text, &instant.to_rfc3339_opts(SecondsFormat::AutoSi, true));
         let read = Moment::scan(text.as_bytes(), None).unwrap().as_timestamp(arrow::datatypes::TimeUnit::Microsecond, Some(chrono_tz::UTC));
         prop_assert_eq!(read.ok(), nanos.is_multiple_of(1000).then(|| instant.timestamp_micros()));
+    }
+
+    #[test]
+    fn quick_dates_with_the_year_last_agree_with_the_general_parser(
+        text in perhaps_damaged("[0-3][0-9]/[0-3][0-9]/(18|19|20)[0-9]{2}|[01][0-9]\\.[01][0-9]\\.20[0-9]{2}"),
+        order in prop::sample::select(vec![DateOrder::DayFirst, DateOrder::MonthFirst]),
+    ) {
+        let general = Moment::scan(text.as_bytes(), Some(order)).map(|moment| moment.as_date());
+        if let Some(days) = parse::quick::year_last_date(&window(&text, b'0'), text.len(), order, None) {
+            prop_assert_eq!(general, Some(Ok(days)));
+        }
     }
 
     #[test]

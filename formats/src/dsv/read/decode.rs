@@ -2,7 +2,7 @@
 
 use arrow::array::ArrayRef;
 
-use super::index::BLOCK_BYTES;
+use super::index::{BLOCK_BYTES, Simple};
 use super::rows::{Found, Row};
 use super::{Layout, PADDING, ReadOptions};
 use crate::error::shown;
@@ -123,9 +123,11 @@ impl Decoder<'_> {
             return Err(self.locate(self.layout.bad_bytes(), chunk, error.valid_up_to()));
         }
         let (mut bounds, mut rewritten) = (Vec::new(), Rewritten::default());
-        let (mut at, mut skipped) = (0, 0);
+        let (simple, mut at, mut skipped) = (self.layout.syntax.simple(&chunk.padded[..chunk.length]), 0, 0);
         while at < chunk.length {
-            if let Some(block) = self.index(chunk, at, &mut bounds) {
+            if let Some(simple) = simple
+                && let Some(block) = self.index(simple, chunk, at, &mut bounds)
+            {
                 at = block.first_column.bounds[block.first_column.rows * self.layout.width] as usize;
                 visit(&block)?;
                 continue;
@@ -149,8 +151,8 @@ impl Decoder<'_> {
     }
 
     /// The next block, if every row of it is regular.
-    fn index<'a>(&'a self, chunk: Chunk<'a>, at: usize, bounds: &'a mut Vec<u32>) -> Option<Block<'a>> {
-        let (simple, width, data) = (self.layout.syntax.simple()?, self.layout.width, chunk.padded);
+    fn index<'a>(&'a self, simple: Simple, chunk: Chunk<'a>, at: usize, bounds: &'a mut Vec<u32>) -> Option<Block<'a>> {
+        let (width, data) = (self.layout.width, chunk.padded);
         let found = simple.index(data, at, chunk.length, bounds, self.level)?;
         let bounds = bounds[..found.bounds].get(..=found.rows * width).filter(|_| found.rows > 0)?;
         let (mut regular, mut drop_cr) = (true, false);

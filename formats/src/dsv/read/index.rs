@@ -13,13 +13,16 @@ pub(super) struct Simple {
 }
 
 impl Syntax {
-    pub(super) fn simple(&self) -> Option<Simple> {
-        match (&self.delimiter[..], &self.row_delimiter[..]) {
-            (&[delimiter], &[newline]) if self.escape.is_none() && self.comment.is_none() && !self.trim => {
-                Some(Simple { delimiter, newline, quote: self.quote })
-            }
-            _ => None,
-        }
+    /// The simple dialect that reads this text as the full one would: one with no escape and no comment in it.
+    pub(super) fn simple(&self, text: &[u8]) -> Option<Simple> {
+        let (&[delimiter], &[newline], false) = (&self.delimiter[..], &self.row_delimiter[..], self.trim) else {
+            return None;
+        };
+        let has_escape = self.escape.is_some_and(|escape| memchr::memchr(escape, text).is_some());
+        let has_comment = self.comment.as_ref().is_some_and(|comment| {
+            text.starts_with(comment) || memchr::memmem::find(text, &[&[newline], &comment[..]].concat()).is_some()
+        });
+        (!has_escape && !has_comment).then_some(Simple { delimiter, newline, quote: self.quote })
     }
 }
 

@@ -176,7 +176,13 @@ impl Layout {
         let read = |delimiter: &[u8]| Reading::new(syntax(delimiter), text, at, dialect.header);
         let reading = match delimiter {
             Some(delimiter) => read(&delimiter),
-            None => best_reading(DELIMITERS.map(|delimiter| read(&[delimiter])), dialect.usual_delimiter)?,
+            None => {
+                let is_candidate = |&mark: &u8| mark == dialect.usual_delimiter || memchr::memchr(mark, text).is_some();
+                best_reading(
+                    DELIMITERS.into_iter().filter(is_candidate).map(|mark| read(&[mark])).collect(),
+                    dialect.usual_delimiter,
+                )?
+            }
         };
         let is_broken = matches!(reading.stop, Some((Found::Stray(_), _)));
         if !complete && !is_broken && reading.rows.len() < LONGEST_TITLE.min(1 + (1 << 20) / text.len().max(1)) {
@@ -259,7 +265,7 @@ fn separator_line(line: &[u8]) -> Option<u8> {
     }
 }
 
-fn best_reading(readings: [Reading; 4], usual: u8) -> Result<Reading> {
+fn best_reading(readings: Vec<Reading>, usual: u8) -> Result<Reading> {
     let merit = |reading: &Reading| (reading.width() > 1).then(|| reading.merit());
     let best = readings.iter().map(merit).max().flatten();
     let mut tied: Vec<_> = readings.into_iter().filter(|reading| merit(reading) == best).collect();

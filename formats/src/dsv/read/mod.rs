@@ -44,7 +44,7 @@ pub struct Syntax {
 impl Syntax {
     /// The length of the whole rows at the start of `text`, which starts at a row.
     pub fn cut(&self, text: &[u8], level: Level) -> usize {
-        self.simple().and_then(|simple| simple.cut(text, level)).unwrap_or_else(|| self.cut_slowly(text))
+        self.simple(text).and_then(|simple| simple.cut(text, level)).unwrap_or_else(|| self.cut_slowly(text))
     }
 
     /// The number of lines that end in `text`.

@@ -2,6 +2,7 @@
 //!
 //! Each function takes the window at a value's start, and the value's length.
 
+use super::DateOrder;
 use crate::text::{POWERS_OF_TEN, SECONDS_IN_DAY, Window, ZEROS};
 
 const POWERS: [u64; 32] = {
@@ -168,6 +169,11 @@ const MONTHS: [(u16, u16); 128] = {
 fn days(window: &Window) -> Option<i32> {
     let [century, _, year, _, _, month, ..] = pairs(word(window, 0), b"0000-00-")?;
     let [.., day, _] = pairs(word(window, 2), b"00-00-00")?;
+    days_from_parts(century, year, month, day)
+}
+
+#[inline(always)]
+fn days_from_parts(century: u8, year: u8, month: u8, day: u8) -> Option<i32> {
     let (length, before) = MONTHS[usize::from(month & 127)];
     // 400 years more keep the year 0 from going negative; they are taken off again as 146,097 days.
     let year = u32::from(century) * 100 + u32::from(year) + 400 - u32::from(month < 3);
@@ -178,6 +184,17 @@ fn days(window: &Window) -> Option<i32> {
 #[inline(always)]
 pub fn date(window: &Window, length: usize) -> Option<i32> {
     if length == 10 { days(window) } else { None }
+}
+
+/// `DD/MM/YYYY` or `MM/DD/YYYY` from 1900 to 2099, with `mark` for the slashes, or without one any of `/.-`.
+#[inline(always)]
+pub fn year_last_date(window: &Window, length: usize, order: DateOrder, mark: Option<u8>) -> Option<i32> {
+    let mark = mark.or(Some(window[2]).filter(|mark| matches!(mark, b'/' | b'.' | b'-')))?;
+    let to_hyphens = u64::from(mark ^ b'-') * 0x0000_0100_0001_0000;
+    let [first, _, _, second, _, _, century, _] = pairs(word(window, 0) ^ to_hyphens, b"00-00-00")?;
+    let [.., year, _] = pairs(word(window, 2) ^ to_hyphens >> 16, b"-00-0000")?;
+    let (day, month) = if order == DateOrder::DayFirst { (first, second) } else { (second, first) };
+    days_from_parts(century, year, month, day).filter(|_| length == 10 && matches!(century, 19 | 20))
 }
 
 /// Microseconds since 1970 for `YYYY-MM-DD HH:MM:SS[.ffffff]`, which ends in `Z` or `+HH:MM` if it is `zoned`.
