@@ -1,8 +1,7 @@
 //! A result as one JSON array of objects.
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, FieldRef};
-use arrow::json::writer::{EncoderOptions, make_encoder};
 use rawflow_formats::text::Style;
 use rawflow_formats::text::print::Printable;
 
@@ -16,22 +15,20 @@ pub(super) struct Json;
 /// Appends `"name":value` to each row's object.
 fn add_column(objects: &mut [Vec<u8>], field: &FieldRef, column: &ArrayRef) -> Result<()> {
     let quoted = |text: &str| serde_json::Value::from(text).to_string();
-    let (key, options) = (quoted(field.name()) + ":", EncoderOptions::default().with_explicit_nulls(true));
-    let mut nested = field.data_type().is_nested().then(|| make_encoder(field, column, &options)).transpose()?;
+    let (key, data_type) = (quoted(field.name()) + ":", field.data_type());
+    // Nested values are printed as JSON already. JSON has no number for NaN and the infinities.
+    let is_bare = |text: &str| match data_type.is_numeric() {
+        true => text.ends_with(|last: char| last.is_ascii_digit()),
+        false => *data_type == DataType::Boolean || data_type.is_nested(),
+    };
     let text = Printable::new(column, &Style::default()).map_err(unwritable)?.into_text();
-    for (row, object) in objects.iter_mut().enumerate() {
+    for (object, value) in objects.iter_mut().zip(&text) {
         object.push(if object.is_empty() { b'{' } else { b',' });
         object.extend(key.as_bytes());
-        // JSON has no number for NaN and the infinities.
-        let is_bare = |text: &str| {
-            *field.data_type() == DataType::Boolean
-                || (field.data_type().is_numeric() && text.ends_with(|last: char| last.is_ascii_digit()))
-        };
-        match (&mut nested, text.is_valid(row).then(|| text.value(row))) {
-            (_, None) => object.extend(b"null"),
-            (Some(encoder), _) => encoder.encode(row, object),
-            (_, Some(text)) if is_bare(text) => object.extend(text.as_bytes()),
-            (_, Some(text)) => object.extend(quoted(text).as_bytes()),
+        match value {
+            None => object.extend(b"null"),
+            Some(text) if is_bare(text) => object.extend(text.as_bytes()),
+            Some(text) => object.extend(quoted(text).as_bytes()),
         }
     }
     Ok(())

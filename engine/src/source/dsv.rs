@@ -238,6 +238,9 @@ impl Format for Dsv {
                     "{shown}: skipped the title {title} above the header; `skip_rows` says where a table starts"
                 ));
             }
+            if layout.is_spaced {
+                notices.push(format!("{shown}: text keeps the space after each delimiter; `trim: true` removes it"));
+            }
             if layout.names.is_empty() {
                 notices.push(format!("{shown} is empty"));
             } else {

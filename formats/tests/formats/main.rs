@@ -45,8 +45,16 @@ impl Table {
             trim: false,
         };
         let names = vec![String::new(); width];
-        let layout =
-            Layout { syntax, charset: dialect.charset, names, width, data_start: 0, first_line: 1, title: None };
+        let layout = Layout {
+            syntax,
+            charset: dialect.charset,
+            names,
+            width,
+            data_start: 0,
+            first_line: 1,
+            title: None,
+            is_spaced: false,
+        };
         Self {
             layout,
             options: ReadOptions { dialect: dialect.clone(), keep_empty_rows: true, ..ReadOptions::default() },

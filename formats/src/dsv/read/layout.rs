@@ -27,6 +27,8 @@ pub struct Layout {
     pub first_line: u64,
     /// The first line of a title that was passed over.
     pub title: Option<String>,
+    /// Whether a space follows every delimiter in the first rows, and is being kept.
+    pub is_spaced: bool,
 }
 
 /// The file's first rows, as one delimiter divides them.
@@ -196,6 +198,7 @@ impl Layout {
             data_start: at,
             first_line: 1,
             title: None,
+            is_spaced: false,
         };
         layout.name_columns(&reading, text, dialect.header)?;
         layout.first_line += layout.syntax.count_lines(&text[..layout.data_start]);
@@ -224,6 +227,9 @@ impl Layout {
             return Err(error.help("check `row_delimiter`").at_line(line_at(first.start)));
         }
         self.width = first.row.len();
+        let is_spaced =
+            |line: &Sampled| line.row.fields().skip(1).all(|(text, quoted)| !quoted && text.starts_with(b" "));
+        self.is_spaced = self.width > 1 && reading.rows[reading.first..].iter().all(is_spaced);
         if !header {
             self.names = (1..=self.width).map(|number| format!("column_{number}")).collect();
             return Ok(());

@@ -1,10 +1,12 @@
 //! Prints the types and spellings that have no quick printer, as a column of text.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int32Type, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, TimeUnit};
+use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{DateTime, NaiveDate, Offset, TimeZone, Utc};
 
@@ -93,6 +95,19 @@ pub(super) fn to_text(array: &ArrayRef, style: &Style) -> Result<StringArray> {
                 let local = instant.with_timezone(&zone.offset_from_utc_datetime(&instant.naive_utc()).fix());
                 out.write_str(&local.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true))
                     .map_err(|_| out_of_range(array))
+            })
+        }
+        // Arrow's own spelling leaves text unquoted, so that two different lists could look the same.
+        (data_type, _) if data_type.is_nested() => {
+            let (field, options) = (
+                Arc::new(Field::new("", data_type.clone(), true)),
+                EncoderOptions::default().with_explicit_nulls(true),
+            );
+            let (mut encoder, mut json) = (make_encoder(&field, array, &options)?, Vec::new());
+            each(array, |row, out| {
+                json.clear();
+                encoder.encode(row, &mut json);
+                out.write_str(&String::from_utf8_lossy(&json)).map_err(|_| out_of_range(array))
             })
         }
         (data_type, _) => {

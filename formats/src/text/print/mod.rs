@@ -87,6 +87,7 @@ impl Printable {
             }
             Boolean => Some(Kind::Booleans(array.as_boolean().values().clone())),
             Int8 | Int16 | Int32 | Int64 | UInt8 | UInt16 | UInt32 => Some(Kind::Integers(integers()?)),
+            Decimal128(_, ..0) => return Self::new(&cast(&Decimal128(38, 0))?, style),
             UInt64 => return Self::new(&cast(&Decimal128(20, 0))?, style),
             Float32 => Some(Kind::Reals(array.as_primitive::<Float32Type>().values().clone(), point)),
             Float64 => Some(Kind::Doubles(array.as_primitive::<Float64Type>().values().clone(), point)),
