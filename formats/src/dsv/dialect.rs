@@ -74,6 +74,10 @@ impl Dialect {
             () if delimiter.contains(row_delimiter) || (is_line && delimiter.contains(['\r', '\n'])) => {
                 "`delimiter` cannot hold the `row_delimiter`"
             }
+            // With `|` and `|~`, a value that starts with `~` would end its row. One with a line end gets quotes.
+            () if row_delimiter.strip_prefix(&delimiter).is_some_and(|rest| !rest.starts_with(['\r', '\n'])) => {
+                "`row_delimiter` can start with the `delimiter` only if a line end follows it"
+            }
             () if has_quote(&delimiter) || has_quote(row_delimiter) || has_quote(&self.null_value) => {
                 "`delimiter`, `row_delimiter` and `null_value` cannot hold the `quote` character"
             }

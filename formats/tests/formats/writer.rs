@@ -10,18 +10,19 @@ use rawflow_formats::simd::Level;
 use crate::{Table, reference, seeded};
 
 fn dialect() -> impl Strategy<Value = Dialect> {
-    let delimiters = (select(vec![",", ",", "|", "||", ".", "¦", "-"]), select(vec!["\n", "\n", "\r\n", "~", "|~"]));
+    let delimiters =
+        (select(vec![",", ",", "|", "||", ".", "¦", "-"]), select(vec!["\n", "\n", "\r\n", "~", "|~", "|\n"]));
     let quoting = select(vec![Quoting::Needed, Quoting::Needed, Quoting::Strings, Quoting::All, Quoting::Never]);
-    (delimiters, select(vec![b'"', b'\'']), quoting, select(vec!["", "", "NULL", "0"])).prop_map(
-        |((delimiter, end), quote, quoting, null)| Dialect {
+    (delimiters, select(vec![b'"', b'\'']), quoting, select(vec!["", "", "NULL", "0"]))
+        .prop_map(|((delimiter, end), quote, quoting, null)| Dialect {
             delimiter: Some(delimiter.into()),
             row_delimiter: Some(end.into()),
             quote: Some(quote),
             quoting,
             null_value: null.into(),
             ..Dialect::default()
-        },
-    )
+        })
+        .prop_filter_map("the dialect has two readings", |dialect| dialect.checked().ok())
 }
 
 /// `awkward` is how often, in a hundred, a value is null or may need quotes.
