@@ -72,9 +72,11 @@ struct Stream {
 }
 
 impl Stream {
-    fn send(&mut self) -> io::Result<()> {
+    /// Sends what is held, and then `more`.
+    fn send(&mut self, more: &[IoSlice]) -> io::Result<()> {
         self.out.write_all(&self.held)?;
         self.held.clear();
+        more.iter().try_for_each(|piece| self.out.write_all(piece))?;
         self.out.flush()
     }
 }
@@ -93,9 +95,10 @@ enum Destination {
 impl Output {
     pub fn write<'a>(&mut self, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<()> {
         let mut pieces: Vec<_> = pieces.into_iter().filter(|piece| !piece.is_empty()).map(IoSlice::new).collect();
+        let size: usize = pieces.iter().map(|piece| piece.len()).sum();
         let written = match &mut self.destination {
             Destination::Aside { file, length, sent } => {
-                *length += pieces.iter().map(|piece| piece.len() as u64).sum::<u64>();
+                *length += size as u64;
                 write_all(file, &mut pieces).map(|()| {
                     if *length - *sent >= WRITEBACK_BYTES {
                         platform::start_writeback(file, std::mem::replace(sent, *length)..*length);
@@ -107,8 +110,12 @@ impl Output {
                 if stream.is_tentative && stream.held.len() > MOST_HELD {
                     return Err(Error::new(ErrorKind::WrongGuess, "too much output rests on guessed types"));
                 }
-                pieces.iter().for_each(|piece| stream.held.extend_from_slice(piece));
-                if stream.is_tentative || stream.held.len() < LEAST_SENT { Ok(()) } else { stream.send() }
+                if stream.is_tentative || stream.held.len() + size < LEAST_SENT {
+                    pieces.iter().for_each(|piece| stream.held.extend_from_slice(piece));
+                    Ok(())
+                } else {
+                    stream.send(&pieces)
+                }
             }
         };
         written.map_err(|error| write_error(&self.target, &error))
@@ -124,7 +131,7 @@ impl Output {
     }
 }
 
-fn write_all(out: &mut impl Write, mut pieces: &mut [IoSlice]) -> io::Result<()> {
+fn write_all(out: &mut File, mut pieces: &mut [IoSlice]) -> io::Result<()> {
     while !pieces.is_empty() {
         match out.write_vectored(pieces) {
             Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
@@ -183,7 +190,7 @@ impl Publisher {
     pub fn publish(mut self) -> Result<()> {
         for stream in &self.streams {
             let mut stream = stream.lock();
-            stream.send().map_err(|error| write_error(&stream.target, &error))?;
+            stream.send(&[]).map_err(|error| write_error(&stream.target, &error))?;
         }
         let mut replaced = Vec::new();
         for (new, path) in std::mem::take(&mut self.files) {

@@ -4,6 +4,9 @@ use std::sync::Once;
 
 use crate::{Error, Result};
 
+/// The meaning of a panic that no input should cause.
+pub(crate) const BUG: &str = "rawflow has a bug";
+
 thread_local!(static CATCHING: Cell<bool> = const { Cell::new(false) });
 
 /// Turns a panic into an error that starts with `meaning`. arrow and parquet panic on some damaged files.

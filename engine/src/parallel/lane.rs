@@ -8,10 +8,8 @@ use futures::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Ticket, catch_panic};
+use super::{BUG, Ticket, catch_panic};
 use crate::{Error, Result};
-
-pub(super) const BUG: &str = "rawflow has a bug";
 
 pub(crate) trait Consumer: Send + Sync {
     /// Numbers count from zero, without gaps. `None` is the end, and comes last.

@@ -2,14 +2,14 @@
 //!
 //! A source is a sequence of [`Morsel`]s. A [`pump`] runs them on the [`Pool`], and the thread that made a batch hands
 //! it straight to each [`Lane`](lane), which encodes it there and writes it when its turn comes. No thread waits for
-//! another: a fixed number of [`Ticket`]s bounds what is in flight.
+//! that turn: a fixed number of [`Ticket`]s bounds what is in flight.
 
 mod guard;
 mod lane;
 mod pool;
 mod pump;
 
-pub(crate) use guard::catch_panic;
+pub(crate) use guard::{BUG, catch_panic};
 pub(crate) use lane::{Consumer, Writer, channel, lane};
 pub(crate) use pool::Pool;
 pub(crate) use pump::{pump, pump_stream};

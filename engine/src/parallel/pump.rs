@@ -7,8 +7,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::lane::BUG;
-use super::{Consumer, Morsels, Pool, Ticket, catch_panic};
+use super::{BUG, Consumer, Morsels, Pool, Ticket, catch_panic};
 
 struct Pump {
     pool: Pool,

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 
 use super::plan::{End, Planner, Task};
 use crate::log::counted;
-use crate::parallel::{channel, pump, pump_stream};
+use crate::parallel::{BUG, channel, pump, pump_stream};
 use crate::publish::Publisher;
 use crate::sink::{self, Prepare, Started};
 use crate::source::{Scan, Table, share};
@@ -173,7 +173,7 @@ impl PartitionStream for Feed {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let read_twice =
-            || futures::stream::iter([Err(Error::failed("rawflow has a bug: a shared scan was read twice"))]).boxed();
+            || futures::stream::iter([Err(Error::failed(format!("{BUG}: a shared scan was read twice")))]).boxed();
         let batches = self.batches.lock().take().unwrap_or_else(read_twice);
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.map_err(DataFusionError::from)))
     }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use self::plan::Planner;
 use crate::log::counted;
-use crate::parallel::{Pool, catch_panic};
+use crate::parallel::{BUG, Pool, catch_panic};
 use crate::publish::Publisher;
 use crate::source::{Opening, Spools};
 use crate::{Error, ErrorKind, Job, Log, Result};
@@ -69,7 +69,7 @@ impl Engine {
         let runtime = self.runtime.as_ref().expect("the runtime lives as long as the engine");
         let mut planner = Planner::new(job, self.opening(false), log);
         loop {
-            let outcome = catch_panic("rawflow has a bug", || runtime.block_on(work(&mut planner)));
+            let outcome = catch_panic(BUG, || runtime.block_on(work(&mut planner)));
             if let Err(error) = &outcome
                 && (error.kind == ErrorKind::WrongGuess || error.depends_on_types)
                 && planner.settle(error)?

@@ -1,7 +1,6 @@
 //! Delimited files.
 
 use std::io::Write;
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -37,7 +36,7 @@ impl Wrapping {
         }
     }
 
-    pub fn apply(self, text: Vec<u8>) -> Result<Vec<u8>> {
+    fn apply(self, text: Vec<u8>) -> Result<Vec<u8>> {
         match self {
             Self::None => Ok(text),
             Self::Gzip => {
@@ -63,7 +62,7 @@ pub(super) fn options(options: &mut Options, path: &str) -> Result<Dsv> {
 }
 
 /// Bytes that need nothing around them.
-pub(super) struct Bare;
+struct Bare;
 
 impl Framing<Vec<u8>> for Bare {
     fn write(&mut self, bytes: Vec<u8>, output: &mut Output) -> Result<()> {
@@ -77,7 +76,7 @@ impl Format for Dsv {
     }
 
     fn start(&self, mut start: Start) -> Result<Started> {
-        let (encoder, wrapping) = (Arc::new(Encoder::new(&self.dialect, &start.schema, Level::best())), self.wrapping);
+        let (encoder, wrapping) = (Encoder::new(&self.dialect, &start.schema, Level::best()), self.wrapping);
         start.output.write([&wrapping.apply(encoder.preamble().map_err(unwritable)?)?[..]])?;
         Ok(start.run(move |batch: RecordBatch| wrapping.apply(encoder.encode(&batch).map_err(unwritable)?), Bare))
     }
