@@ -1,6 +1,7 @@
 """Reads an output back with pyarrow and compares it with the expected table: names, values and row order."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,8 +17,18 @@ class Disagreement(Exception):
     """An output is not the expected table."""
 
 
-def check(path: Path, expected: pa.Table) -> None:
-    """Raises `Disagreement` unless the file holds exactly `expected`, once cast to its types."""
+@dataclass(frozen=True)
+class Leeway:
+    """How far the row order may differ from that of the expected table."""
+
+    key: tuple[str, ...]
+    """Columns that identify a row, and by which the expected table is sorted."""
+    in_order: tuple[str, ...] = ()
+    """Columns whose values must still come in the expected order."""
+
+
+def check(path: Path, expected: pa.Table, leeway: Leeway | None) -> None:
+    """Raises `Disagreement` unless the file holds `expected`, once cast to its types, with only that leeway."""
     try:
         actual = READERS[path.suffix](path, expected.schema)
     except (OSError, pa.ArrowException) as error:
@@ -26,16 +37,23 @@ def check(path: Path, expected: pa.Table) -> None:
         raise Disagreement(f"the columns are {actual.column_names}, not {expected.column_names}")
     if len(actual) != len(expected):
         raise Disagreement(f"there are {len(actual)} rows, not {len(expected)}")
+    order = None
+    if leeway and not all(actual[name].equals(expected[name]) for name in leeway.key):
+        for name in leeway.in_order:
+            _compare(name, actual[name], expected[name], None)
+        order = pc.sort_indices(actual, [(name, "ascending") for name in leeway.key])
     for name in expected.column_names:
-        _compare(name, actual[name], expected[name])
+        _compare(name, actual[name], expected[name], order)
 
 
-def _compare(name: str, actual: pa.ChunkedArray, expected: pa.ChunkedArray) -> None:
+def _compare(name: str, actual: pa.ChunkedArray, expected: pa.ChunkedArray, order: pa.Array | None) -> None:
     try:
         actual.validate(full=True)
         actual = _cast(actual, expected.type)
     except pa.ArrowException as error:
         raise Disagreement(f"{name} ({actual.type}) is not a valid {expected.type}: {error}") from error
+    if order is not None:
+        actual = actual.take(order)
     if not actual.equals(expected):
         same = pc.coalesce(pc.equal(actual, expected), pc.and_(actual.is_null(), expected.is_null()))
         row = pc.index(same, False).as_py()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from harness.sets import Inputs
-from harness.workloads import Workload
+from harness.workloads import Job, Workload
 
 RAWFLOW = "rawflow"
 PEER_COMMAND = (sys.executable, "-m", "harness.peers")
@@ -40,10 +40,7 @@ class Rawflow:
         self._binary = binary
 
     def forms(self, workload: Workload, inputs: Inputs, out: Path) -> list[Form]:
-        job = out.parent / "job.yaml"
-        # JSON is YAML.
-        content = workload.job(inputs, *(out / name for name in workload.outputs))
-        job.write_text(json.dumps(content, indent=2, default=str, ensure_ascii=False), encoding="utf-8")
+        job = write_job(out.parent, workload.job(inputs, *(out / name for name in workload.outputs)))
         return [Form(self.name, workload.name, (self._binary, "run", str(job), "--quiet"), times_itself=False)]
 
 
@@ -55,11 +52,23 @@ class Peer:
         self._forms: dict[str, list[str]] = description["forms"]
 
     def forms(self, workload: Workload, inputs: Inputs, out: Path) -> list[Form]:
-        arguments = (inputs.data.name, str(inputs.folder), *(str(out / name) for name in workload.outputs))
+        arguments = (
+            workload.name,
+            inputs.data.name,
+            str(inputs.folder),
+            *(str(out / name) for name in workload.outputs),
+        )
         return [
             Form(self.name, form, (*PEER_COMMAND, self.name, form, *arguments), times_itself=True)
             for form in self._forms.get(workload.name, [])
         ]
+
+
+def write_job(folder: Path, job: Job) -> Path:
+    path = folder / "job.yaml"
+    # JSON is YAML.
+    path.write_text(json.dumps(job, indent=2, default=str, ensure_ascii=False), encoding="utf-8")
+    return path
 
 
 def _ask(*command: str) -> str:

@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from harness import mixed
-from harness.arrow import schema_of
-from harness.sets import DataSet, Inputs
+from harness import derive, mixed
+from harness.arrow import read_raw, schema_of
+from harness.ordering import raw_files
+from harness.sets import ORDERS, DataSet, Inputs
 
 REVISION = 1
 """Part of each cached folder's name: raise it when a generator's output changes."""
@@ -26,27 +27,38 @@ MIXED_ROWS = 1_560_000
 SMALL_ROWS = 1_000
 
 
-def prepare(data: DataSet, cache: Path, scale: float) -> Inputs:
-    """Returns the set's files, generating them if need be. An interrupted run caches nothing."""
-    inputs = Inputs(data, cache / f"{data.name}-scale{scale:g}-r{REVISION}")
+def prepare(data: DataSet, workload: str, cache: Path, scale: float) -> Inputs:
+    """Returns the files that the workload reads, generating them if need be. An interrupted run caches nothing."""
+    inputs = Inputs(data, cache / f"{data.name}-scale{scale:g}-r{REVISION}", workload)
     if not inputs.folder.exists():
         print(f"generating {inputs.folder}", file=sys.stderr)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            draft = Inputs(data, Path(scratch) / "draft")
+            draft = Inputs(data, Path(scratch) / "draft", workload)
             draft.folder.mkdir()
             _write_binary(draft, GENERATORS[data.name](draft, scale))
             draft.folder.rename(inputs.folder)
+    for name in raw_files(inputs):
+        if not (path := inputs.raw_named(name)).exists():
+            print(f"generating {path}", file=sys.stderr)
+            with tempfile.TemporaryDirectory(dir=cache) as scratch:
+                _write_raw(Path(scratch) / name, DERIVED[name](inputs, scale))
+                (Path(scratch) / name).rename(path)
     return inputs
 
 
-def _lineitem(inputs: Inputs, scale: float) -> pa.Table:
+def _tpch(table: str, data: DataSet, scale: float, path: Path) -> pa.Table:
     search = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     tpchgen = shutil.which("tpchgen-cli", path=search)
     if tpchgen is None:
         sys.exit("error: tpchgen-cli was not found\n  help: install benches/requirements.txt")
-    with inputs.csv.open("wb") as file:
-        subprocess.run([tpchgen, "csv", "-s", str(scale), "-T", "lineitem", "--stdout"], stdout=file, check=True)
-    return csv.read_csv(inputs.csv, convert_options=csv.ConvertOptions(column_types=schema_of(inputs.data)))
+    with path.open("wb") as file:
+        subprocess.run([tpchgen, "csv", "-s", str(scale), "-T", table, "--stdout"], stdout=file, check=True)
+    return csv.read_csv(path, convert_options=csv.ConvertOptions(column_types=schema_of(data)))
+
+
+def _orders(inputs: Inputs, scale: float) -> pa.Table:
+    with tempfile.TemporaryDirectory(dir=inputs.folder.parent) as scratch:
+        return _tpch("orders", ORDERS, scale, Path(scratch) / "orders.csv")
 
 
 def _mixed(inputs: Inputs, rows: int) -> pa.Table:
@@ -72,16 +84,31 @@ def _csv_field(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(column, '[",\r\n]'), quoted, column)
 
 
-def _write_binary(inputs: Inputs, table: pa.Table) -> None:
-    with pa.ipc.new_file(inputs.raw, table.schema) as writer:
+def _write_raw(path: Path, table: pa.Table) -> None:
+    with pa.ipc.new_file(path, table.schema) as writer:
         for start in range(0, len(table), BATCH_ROWS):
             writer.write_table(table.slice(start, BATCH_ROWS).combine_chunks())
+
+
+def _write_binary(inputs: Inputs, table: pa.Table) -> None:
+    _write_raw(inputs.raw, table)
     pq.write_table(table, inputs.parquet, row_group_size=ROW_GROUP_ROWS, compression="snappy")
 
 
 GENERATORS: dict[str, Callable[[Inputs, float], pa.Table]] = {
-    "tpch": _lineitem,
+    "tpch": lambda inputs, scale: _tpch("lineitem", inputs.data, scale, inputs.csv),
     "mixed": lambda inputs, scale: _mixed(inputs, round(MIXED_ROWS * scale)),
     "small": lambda inputs, _scale: _mixed(inputs, SMALL_ROWS),
 }
 """For each set, a function that writes its CSV file and returns its rows."""
+
+DERIVED: dict[str, Callable[[Inputs, float], pa.Table]] = {
+    "orders": _orders,
+    "shuffled_orders": lambda inputs, scale: derive.shuffled(_orders(inputs, scale)),
+    "shuffled": lambda inputs, _scale: derive.shuffled(read_raw(inputs.raw)),
+    "heavy_date": lambda inputs, _scale: derive.heavy_date(read_raw(inputs.raw)),
+    "heavy_order": lambda inputs, _scale: derive.heavy_order(read_raw(inputs.raw)),
+    "accounts": lambda inputs, _scale: derive.accounts(read_raw(inputs.raw)),
+    "by_account": lambda inputs, _scale: derive.by_account(read_raw(inputs.raw)),
+}
+"""For each raw file that `ordering` names, a function that returns its rows."""

@@ -52,7 +52,8 @@ class Row:
 def measure(workload: Workload, inputs: Inputs, contenders: Sequence[Contender], runs: int, out: Path) -> Row:
     """Everything in the folder `out` is deleted before each run."""
     results = [Result(form) for contender in contenders for form in contender.forms(workload, inputs, out)]
-    _warm_up(results, workload, inputs, out)
+    if results:
+        _warm_up(results, workload, inputs, out)
     racing = [result for result in results if not result.problem]
     floor_bytes = next((r.output_bytes for r in racing if workload.floor and r.form.contender == RAWFLOW), 0)
     floors = []
@@ -73,12 +74,12 @@ def measure(workload: Workload, inputs: Inputs, contenders: Sequence[Contender],
 
 def _warm_up(results: Sequence[Result], workload: Workload, inputs: Inputs, out: Path) -> None:
     """The only runs whose heap is sampled and whose output is checked, since both would disturb the timing."""
-    expected = workload.expected(inputs)
+    expected, leeway = workload.expected(inputs), workload.leeway(inputs)
     for result in results:
         try:
             _, result.peak_rss, result.peak_heap = _run(result.form, "sample", out)
             for name in workload.outputs:
-                check(out / name, expected)
+                check(out / name, expected, leeway)
                 result.output_bytes += (out / name).stat().st_size
         except (Failure, Disagreement) as problem:
             # The traceback would keep the tables of a failed check in memory.
@@ -103,15 +104,19 @@ def _without_outrun(racing: list[Result]) -> list[Result]:
 
 
 def _run(form: Form, mode: str, out: Path) -> tuple[float, int, int]:
-    """Returns seconds, peak RSS and peak heap."""
     _empty(out)
     _touch_free_memory()
-    command = [sys.executable, "-I", "-S", stopwatch.__file__, mode, *form.command]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
+    return watch(form.command, mode, form.times_itself)
+
+
+def watch(command: Sequence[str], mode: str, times_itself: bool = False) -> tuple[float, int, int]:
+    """Runs a command under `stopwatch`, and returns seconds, peak RSS and peak heap."""
+    watched = [sys.executable, "-I", "-S", stopwatch.__file__, mode, *command]
+    done = subprocess.run(watched, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
     if done.returncode:
         raise Failure(f"exit status {done.returncode}: {done.stderr.strip()}")
     *printed, seconds, rss, heap = done.stdout.split()
-    return float(printed[-1] if form.times_itself else seconds), int(rss), int(heap)
+    return float(printed[-1] if times_itself else seconds), int(rss), int(heap)
 
 
 def _time_floor(size: int, out: Path) -> float:

@@ -11,8 +11,10 @@ class DataSet:
     name: str
     columns: dict[str, str]
     """Column names and their SQL types, spelled as in a rawflow job."""
-    group_by: tuple[str, ...]
-    sums: tuple[str, ...]
+    key: tuple[str, ...]
+    """The columns that identify a row. Rows are generated in this order."""
+    group_by: tuple[str, ...] = ()
+    sums: tuple[str, ...] = ()
     nullable: tuple[str, ...] = ()
     multiline: bool = False
     """Whether values contain line ends, which costs some readers their parallelism."""
@@ -44,6 +46,7 @@ TPCH = DataSet(
         "l_shipmode": "text",
         "l_comment": "text",
     },
+    key=("l_orderkey", "l_linenumber"),
     group_by=("l_returnflag", "l_linestatus"),
     sums=("l_quantity", "l_extendedprice"),
 )
@@ -65,6 +68,7 @@ MIXED = DataSet(
         "seen_at": "timestamp",
         "body": "text",
     },
+    key=("id",),
     group_by=("country",),
     sums=("quantity", "amount"),
     nullable=("account_id", "note", "quantity", "amount", "rating", "active", "born_on"),
@@ -75,13 +79,42 @@ SMALL = replace(MIXED, name="small")
 
 SETS = {data.name: data for data in (TPCH, MIXED, SMALL)}
 
+ORDERS = DataSet(
+    name="orders",
+    columns={
+        "o_orderkey": "bigint",
+        "o_custkey": "bigint",
+        "o_orderstatus": "text",
+        "o_totalprice": MONEY,
+        "o_orderdate": "date",
+        "o_orderpriority": "text",
+        "o_clerk": "text",
+        "o_shippriority": "bigint",
+        "o_comment": "text",
+    },
+    key=("o_orderkey",),
+)
+"""The parents of `TPCH`'s rows."""
+
+ACCOUNTS = DataSet(
+    name="accounts",
+    columns={f"a_{name}": MIXED.columns[name] for name in ("id", "name", "country", "note", "amount", "born_on")},
+    key=("a_id",),
+    nullable=("a_note", "a_amount", "a_born_on"),
+)
+"""The parents of `MIXED`'s rows."""
+
 
 @dataclass(frozen=True)
 class Inputs:
-    """One data set on disk: the same rows in three formats."""
+    """One data set on disk: the same rows in three formats, and the raw files that the workload needs besides."""
 
     data: DataSet
     folder: Path
+    workload: str
+
+    def raw_named(self, name: str) -> Path:
+        return self.folder / f"{name}.arrow"
 
     @property
     def csv(self) -> Path:
@@ -89,7 +122,7 @@ class Inputs:
 
     @property
     def raw(self) -> Path:
-        return self.folder / "input.arrow"
+        return self.raw_named("input")
 
     @property
     def parquet(self) -> Path:

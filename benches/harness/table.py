@@ -23,8 +23,8 @@ def render(rows: Sequence[Row], contenders: Sequence[Contender], scale: float, r
     versions = ", ".join(f"{contender.name} {contender.version}" for contender in contenders)
     memory = ["rawflow heap", "rawflow RSS", "best peer heap", "best peer RSS"]
     header = ["workload", "set", *names, "floor", *memory, "ratio", "target"]
-    lines = [f"{_cpu_model()}, {_cores()} cores; scale {scale:g}, median of {runs}; {versions}", ""]
-    lines += _align([header, *(_cells(row, names) for row in rows)])
+    lines = [f"{machine()}; scale {scale:g}, median of {runs}; {versions}", ""]
+    lines += align([header, *(_cells(row, names) for row in rows)])
     lines += ["", LEGEND]
     if problems := [line for row in rows for line in _problems(row)]:
         lines += ["", *problems]
@@ -77,11 +77,15 @@ def _problems(row: Row) -> list[str]:
     ]
 
 
-def _align(grid: list[list[str]]) -> list[str]:
+def align(grid: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     header, *body = grid
     ruled = [header, ["-" * width for width in widths], *body]
     return ["| " + " | ".join(map(str.ljust, cells, widths)) + " |" for cells in ruled]
+
+
+def machine() -> str:
+    return f"{_cpu_model()}, {_cores()} cores"
 
 
 def _cpu_model() -> str:

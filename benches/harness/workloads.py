@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from harness.arrow import read_raw
+from harness.check import Leeway
+from harness.ordering import JOINS, SORTS, join_of, sort_of
 from harness.sets import Inputs
 
 Job = dict[str, object]
@@ -25,6 +27,7 @@ class Workload:
     outputs: tuple[str, ...]
     """File names, whose extensions tell `check.READERS` the format."""
     expected: Callable[[Inputs], pa.Table] = _all_rows
+    leeway: Callable[[Inputs], Leeway | None] = lambda _inputs: None
     sets: tuple[str, ...] = ("tpch", "mixed")
     target: float | None = None
     """The ratio to reach: the best peer's time over rawflow's."""
@@ -89,6 +92,66 @@ def _small_rows(inputs: Inputs) -> pa.Table:
     return _all_rows(inputs).filter(pc.field("quantity") >= 500)
 
 
+def _sort(inputs: Inputs, out: Path) -> Job:
+    sort = sort_of(inputs)
+    first, *others = sort.terms()
+    keys = [{"column": first, "locale": sort.locale} if sort.locale else first, *others]
+    return _copy({"raw": {"path": inputs.raw_named(sort.file)}}, "raw", out, sort_by=keys)
+
+
+def _sorted_rows(inputs: Inputs) -> pa.Table:
+    sort = sort_of(inputs)
+    rows = read_raw(inputs.raw_named(sort.file))
+    if sort.locale:
+        return rows
+    first, *others = sort.keys
+    direction = "descending" if sort.descending else "ascending"
+    return rows.sort_by([(first, direction), *((key, "ascending") for key in others)])
+
+
+def _sort_leeway(inputs: Inputs) -> Leeway | None:
+    """Collations differ in detail, so any order passes for a collated sort."""
+    return Leeway(inputs.data.key) if sort_of(inputs).locale else None
+
+
+def _join(inputs: Inputs, out: Path) -> Job:
+    join = join_of(inputs)
+
+    def source(file: str, key: str) -> Job:
+        return {"raw": {"path": inputs.raw_named(file), **({"sorted_by": [key]} if join.presorted else {})}}
+
+    keys = {join.child_key: join.parent_key}
+    return {
+        "sources": {
+            "children": source(join.child_file, join.child_key),
+            "parents": source(join.parent_file, join.parent_key),
+        },
+        "steps": {
+            "wanted": {"sql": f"select {', '.join(join.parent_columns)} from parents"},
+            "joined": {"merge_join": {"left": "children", "right": "wanted", "keys": keys}},
+        },
+        "sinks": {"output": {"raw": {"from": "joined", "path": out}}},
+    }
+
+
+def _joined_rows(inputs: Inputs) -> pa.Table:
+    join = join_of(inputs)
+    rows, parents = (read_raw(inputs.raw_named(file)) for file in (join.child_file, join.parent_file))
+    if not join.presorted:
+        rows = rows.sort_by([(key, "ascending") for key in inputs.data.key])
+    matches = pc.index_in(rows[join.child_key], parents[join.parent_key])
+    for name in join.parent_columns:
+        rows = rows.append_column(name, parents[name].take(matches))
+    return rows.filter(matches.is_valid()) if matches.null_count else rows
+
+
+def _join_leeway(inputs: Inputs) -> Leeway:
+    return Leeway(inputs.data.key, in_order=(join_of(inputs).child_key,))
+
+
+TARGETS = {"sort": 2, "join": 2}
+"""Their variants have none."""
+
 WORKLOADS = (
     Workload("ingest", _ingest, ("out.arrow",), target=2, floor=True),
     Workload("export", _export, ("out.psv",), target=2, floor=True),
@@ -96,5 +159,13 @@ WORKLOADS = (
     Workload("to_parquet", _to_parquet, ("out.parquet",)),
     Workload("from_parquet", _from_parquet, ("out.csv",)),
     Workload("query", _query, ("out.csv",), _query_rows),
+    *(
+        Workload(name, _sort, ("out.arrow",), _sorted_rows, _sort_leeway, tuple(sets), TARGETS.get(name), floor=True)
+        for name, sets in SORTS.items()
+    ),
+    *(
+        Workload(name, _join, ("out.arrow",), _joined_rows, _join_leeway, tuple(sets), TARGETS.get(name), floor=True)
+        for name, sets in JOINS.items()
+    ),
     Workload("small", _small, ("out.arrow", "out.csv"), _small_rows, sets=("small",), runs=30, milliseconds=True),
 )

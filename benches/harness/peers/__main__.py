@@ -1,4 +1,4 @@
-"""A peer's process: `PEER` describes it; `PEER FORM SET FOLDER OUTPUT...` runs a form and prints its seconds."""
+"""A peer's process: `PEER` describes it; `PEER FORM WORKLOAD SET FOLDER OUTPUT...` prints a form's seconds."""
 
 import importlib
 import json
@@ -15,10 +15,10 @@ def main(name: str, *arguments: str) -> None:
         names = {workload: [form.__name__ for form in forms] for workload, forms in peer.FORMS.items()}
         print(json.dumps({"version": peer.VERSION, "forms": names}))
         return
-    form, set_name, folder, *outputs = arguments
+    form, workload, set_name, folder, *outputs = arguments
     start = time.perf_counter()
     try:
-        getattr(peer, form)(Inputs(SETS[set_name], Path(folder)), *map(Path, outputs))
+        getattr(peer, form)(Inputs(SETS[set_name], Path(folder), workload), *map(Path, outputs))
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {error}")
     print(time.perf_counter() - start)

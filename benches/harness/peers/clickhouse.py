@@ -4,8 +4,9 @@ from pathlib import Path
 
 import chdb.session
 
+from harness.ordering import JOINS, PRESORTED_JOINS, SORTS, join_of, sort_of
 from harness.peers.common import literal
-from harness.sets import MONEY, Inputs
+from harness.sets import MONEY, DataSet, Inputs
 
 TYPES = {
     "bigint": "Int64",
@@ -38,20 +39,20 @@ db.query(f"set {', '.join(SETTINGS)}")
 VERSION = db.query("select version()", "TSV").bytes().decode().strip()
 
 
-def _structure(inputs: Inputs) -> str:
+def _structure(data: DataSet) -> str:
     """Only the columns that have nulls pay for `Nullable`."""
     return ", ".join(
-        f"{name} Nullable({TYPES[sql_type]})" if name in inputs.data.nullable else f"{name} {TYPES[sql_type]}"
-        for name, sql_type in inputs.data.columns.items()
+        f"{name} Nullable({TYPES[sql_type]})" if name in data.nullable else f"{name} {TYPES[sql_type]}"
+        for name, sql_type in data.columns.items()
     )
 
 
-def _declared(path: Path, file_format: str, inputs: Inputs) -> str:
-    return f"file({literal(path)}, {file_format}, '{_structure(inputs)}')"
+def _declared(path: Path, file_format: str, data: DataSet) -> str:
+    return f"file({literal(path)}, {file_format}, '{_structure(data)}')"
 
 
 def _csv(inputs: Inputs) -> str:
-    return _declared(inputs.csv, "CSVWithNames", inputs)
+    return _declared(inputs.csv, "CSVWithNames", inputs.data)
 
 
 def _write(select: str, out: Path, file_format: str) -> None:
@@ -76,12 +77,12 @@ def ingest_guess(inputs: Inputs, out: Path) -> None:
 
 def export(inputs: Inputs, out: Path) -> None:
     db.query("set format_csv_delimiter = '|'")
-    _write(f"select * from {_declared(inputs.raw, 'Arrow', inputs)}", out, "CSVWithNames")
+    _write(f"select * from {_declared(inputs.raw, 'Arrow', inputs.data)}", out, "CSVWithNames")
 
 
 def export_insert(inputs: Inputs, out: Path) -> None:
     db.query("set format_csv_delimiter = '|'")
-    _insert(f"select * from {_declared(inputs.raw, 'Arrow', inputs)}", out, "CSVWithNames")
+    _insert(f"select * from {_declared(inputs.raw, 'Arrow', inputs.data)}", out, "CSVWithNames")
 
 
 def to_parquet(inputs: Inputs, out: Path) -> None:
@@ -89,12 +90,49 @@ def to_parquet(inputs: Inputs, out: Path) -> None:
 
 
 def from_parquet(inputs: Inputs, out: Path) -> None:
-    _write(f"select * from {_declared(inputs.parquet, 'Parquet', inputs)}", out, "CSVWithNames")
+    _write(f"select * from {_declared(inputs.parquet, 'Parquet', inputs.data)}", out, "CSVWithNames")
 
 
 def query(inputs: Inputs, out: Path) -> None:
     db.query("set parallelize_output_from_storages = 1")
     _write(inputs.data.query(_csv(inputs)), out, "CSVWithNames")
+
+
+def _sorted(inputs: Inputs) -> str:
+    sort = sort_of(inputs)
+    db.query("set parallelize_output_from_storages = 1")
+    return sort.query(_declared(inputs.raw_named(sort.file), "Arrow", inputs.data), locale_quote="'")
+
+
+def sort(inputs: Inputs, out: Path) -> None:
+    _write(_sorted(inputs), out, "Arrow")
+
+
+def sort_insert(inputs: Inputs, out: Path) -> None:
+    _insert(_sorted(inputs), out, "Arrow")
+
+
+def _joined(inputs: Inputs, algorithm: str, order_by: bool = True) -> str:
+    join = join_of(inputs)
+    children = _declared(inputs.raw_named(join.child_file), "Arrow", inputs.data)
+    parents = _declared(inputs.raw_named(join.parent_file), "Arrow", join.parent)
+    db.query(f"set join_algorithm = '{algorithm}', query_plan_join_swap_table = 'false'")
+    db.query(f"set parallelize_output_from_storages = {int(order_by)}")
+    return join.query(f"{children} as children join {parents} as parents", order_by)
+
+
+def join(inputs: Inputs, out: Path) -> None:
+    _write(_joined(inputs, "full_sorting_merge"), out, "Arrow")
+
+
+def join_hashed(inputs: Inputs, out: Path) -> None:
+    _write(_joined(inputs, "hash"), out, "Arrow")
+
+
+def join_in_file_order(inputs: Inputs, out: Path) -> None:
+    """A file takes no hint of its order, but one thread probes in file order and so needs no sort."""
+    db.query("set max_threads = 1")
+    _write(_joined(inputs, "hash", order_by=False), out, "Arrow")
 
 
 FORMS = {
@@ -104,4 +142,6 @@ FORMS = {
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],
+    **{name: [sort, sort_insert] for name in SORTS},
+    **{name: [join, join_hashed] + [join_in_file_order] * (name in PRESORTED_JOINS) for name in JOINS},
 }

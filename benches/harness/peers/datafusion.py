@@ -1,4 +1,4 @@
-"""DataFusion. Its own Arrow sink compresses, so pyarrow writes those files.
+"""DataFusion. Its own Arrow sink compresses, so pyarrow writes those files. It has no collations.
 
 Its sinks mix partitions in any order. To keep the row order, a scan is either split into ranges that are written one
 after the other, or left whole, in which case the sink still encodes in parallel.
@@ -10,6 +10,7 @@ import datafusion
 from datafusion import CsvReadOptions, DataFrame, SessionConfig, SessionContext
 
 from harness.arrow import schema_of
+from harness.ordering import BINARY_SORTS, JOINS, PRESORTED_JOINS, join_of, sort_of
 from harness.peers.common import literal, read_ahead, write_raw
 from harness.sets import Inputs
 
@@ -19,10 +20,14 @@ RANGES = {
     "datafusion.optimizer.enable_round_robin_repartition": "false",
     "datafusion.execution.enable_file_stream_work_stealing": "false",
 }
+LARGE_BATCHES = {"datafusion.execution.batch_size": "65536"}
+SHARED_TABLE = {"datafusion.optimizer.repartition_joins": "false", "datafusion.optimizer.join_reordering": "false"}
 
 unordered = SessionContext()
 in_ranges = SessionContext(SessionConfig(RANGES))
 whole = SessionContext(SessionConfig({**RANGES, "datafusion.optimizer.repartition_file_scans": "false"}))
+large_batches = SessionContext(SessionConfig(LARGE_BATCHES))
+shared_table = SessionContext(SessionConfig({**RANGES, **LARGE_BATCHES, **SHARED_TABLE}))
 
 
 def _guessed(db: SessionContext, inputs: Inputs) -> DataFrame:
@@ -74,6 +79,48 @@ def query(inputs: Inputs, out: Path) -> None:
     unordered.sql(f"copy ({inputs.data.query('input')}) to {literal(out)} stored as csv").collect()
 
 
+def _register(db: SessionContext, table: str, path: Path, sorted_by: str | None = None) -> None:
+    order = f"with order ({sorted_by})" if sorted_by else ""
+    db.sql(f"create external table {table} stored as arrow {order} location {literal(path)}")
+
+
+def _sorted(db: SessionContext, inputs: Inputs) -> DataFrame:
+    sort = sort_of(inputs)
+    _register(db, "input", inputs.raw_named(sort.file))
+    return db.sql(sort.query("input"))
+
+
+def sort(inputs: Inputs, out: Path) -> None:
+    _stream(_sorted(unordered, inputs), out)
+
+
+def sort_large_batches(inputs: Inputs, out: Path) -> None:
+    _stream(_sorted(large_batches, inputs), out)
+
+
+def _joined(db: SessionContext, inputs: Inputs, order_by: bool = True) -> DataFrame:
+    """A hash join builds its table from the left side, and keeps the order of the right.
+
+    The merge join is not tried: its plan repartitions both sides by hash, and sorts them despite the declared order.
+    """
+    join = join_of(inputs)
+    _register(db, "children", inputs.raw_named(join.child_file), join.child_key if join.presorted else None)
+    _register(db, "parents", inputs.raw_named(join.parent_file), join.parent_key if join.presorted else None)
+    return db.sql(join.query("parents join children", order_by))
+
+
+def join(inputs: Inputs, out: Path) -> None:
+    _stream(_joined(large_batches, inputs), out)
+
+
+def join_shared_table(inputs: Inputs, out: Path) -> None:
+    _stream(_joined(shared_table, inputs), out)
+
+
+def join_in_file_order(inputs: Inputs, out: Path) -> None:
+    _stream(_joined(shared_table, inputs, order_by=False), out)
+
+
 FORMS = {
     "ingest": [ingest, ingest_collected],
     "export": [export],
@@ -81,4 +128,6 @@ FORMS = {
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],
+    **{name: [sort, sort_large_batches] for name in BINARY_SORTS},
+    **{name: [join, join_shared_table] + [join_in_file_order] * (name in PRESORTED_JOINS) for name in JOINS},
 }

@@ -6,6 +6,7 @@ import duckdb
 import pyarrow.dataset
 
 from harness.arrow import read_raw
+from harness.ordering import JOINS, PRESORTED_JOINS, SORTS, join_of, sort_of
 from harness.peers.common import literal, read_ahead, write_raw
 from harness.sets import Inputs
 
@@ -78,6 +79,43 @@ def query(inputs: Inputs, out: Path) -> None:
     db.execute(f"copy ({inputs.data.query(_declared(inputs))}) to {literal(out)} (format csv, header)")
 
 
+def _sorted(inputs: Inputs) -> str:
+    sort = sort_of(inputs)
+    db.register("input", read_raw(inputs.raw_named(sort.file)))
+    return f"({sort.query('input')})"
+
+
+def sort(inputs: Inputs, out: Path) -> None:
+    _stream(_sorted(inputs), out)
+
+
+def sort_collected(inputs: Inputs, out: Path) -> None:
+    _collect(_sorted(inputs), out)
+
+
+def _joined(inputs: Inputs, order_by: bool = True) -> str:
+    join = join_of(inputs)
+    db.register("children", read_raw(inputs.raw_named(join.child_file)))
+    db.register("parents", read_raw(inputs.raw_named(join.parent_file)))
+    # Build the hash table from the parents, whatever the estimates for Arrow tables say.
+    db.execute("set disabled_optimizers = 'join_order,build_side_probe_side'")
+    return f"({join.query('children join parents', order_by)})"
+
+
+def join(inputs: Inputs, out: Path) -> None:
+    _stream(_joined(inputs), out)
+
+
+def join_collected(inputs: Inputs, out: Path) -> None:
+    _collect(_joined(inputs), out)
+
+
+def join_in_file_order(inputs: Inputs, out: Path) -> None:
+    """DuckDB takes no hint of an order, but one thread probes in file order and so needs no sort."""
+    db.execute("set threads = 1")
+    _stream(_joined(inputs, order_by=False), out)
+
+
 FORMS = {
     "ingest": [ingest, ingest_collected],
     "export": [export, export_dataset],
@@ -85,4 +123,6 @@ FORMS = {
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],
+    **{name: [sort, sort_collected] for name in SORTS},
+    **{name: [join, join_collected] + [join_in_file_order] * (name in PRESORTED_JOINS) for name in JOINS},
 }

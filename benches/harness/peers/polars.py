@@ -1,9 +1,10 @@
-"""Polars. Its streaming sinks keep row order by default."""
+"""Polars. Its streaming sinks keep row order by default. It has no collations."""
 
 from pathlib import Path
 
 import polars as pl
 
+from harness.ordering import BINARY_SORTS, JOINS, join_of, sort_of
 from harness.sets import MONEY, Inputs
 
 VERSION = pl.__version__
@@ -66,6 +67,61 @@ def query(inputs: Inputs, out: Path) -> None:
     _declared(inputs).group_by(keys).agg(*sums, row_count=pl.len()).sort(keys).sink_csv(out)
 
 
+def _sorted(inputs: Inputs) -> pl.LazyFrame:
+    sort = sort_of(inputs)
+    descending = [sort.descending and key == sort.keys[0] for key in sort.keys]
+    return pl.scan_ipc(inputs.raw_named(sort.file)).sort(sort.keys, descending=descending, nulls_last=True)
+
+
+def sort(inputs: Inputs, out: Path) -> None:
+    _sorted(inputs).sink_ipc(out, compression="uncompressed")
+
+
+def sort_plain_strings(inputs: Inputs, out: Path) -> None:
+    _sorted(inputs).sink_ipc(out, compression="uncompressed", compat_level=pl.CompatLevel.oldest())
+
+
+def sort_collected(inputs: Inputs, out: Path) -> None:
+    _sorted(inputs).collect(engine="in-memory").write_ipc(out, compression="uncompressed")
+
+
+def _joined(inputs: Inputs, merge: bool) -> pl.LazyFrame:
+    """With `merge`, both sides are declared sorted or are sorted first, which lets Polars merge them."""
+    join = join_of(inputs)
+
+    def side(file: str, key: str) -> pl.LazyFrame:
+        rows = pl.scan_ipc(inputs.raw_named(file))
+        if not merge:
+            return rows
+        return rows.set_sorted(key, nulls_last=True) if join.presorted else rows.sort(key, nulls_last=True)
+
+    in_order = merge or join.presorted
+    rows = side(join.child_file, join.child_key).join(
+        side(join.parent_file, join.parent_key).select(join.parent_columns),
+        left_on=join.child_key,
+        right_on=join.parent_key,
+        coalesce=False,
+        maintain_order="left" if in_order else "none",
+    )
+    return rows if in_order else rows.sort(join.child_key)
+
+
+def join(inputs: Inputs, out: Path) -> None:
+    _joined(inputs, merge=True).sink_ipc(out, compression="uncompressed")
+
+
+def join_plain_strings(inputs: Inputs, out: Path) -> None:
+    _joined(inputs, merge=True).sink_ipc(out, compression="uncompressed", compat_level=pl.CompatLevel.oldest())
+
+
+def join_collected(inputs: Inputs, out: Path) -> None:
+    _joined(inputs, merge=True).collect(engine="in-memory").write_ipc(out, compression="uncompressed")
+
+
+def join_hashed(inputs: Inputs, out: Path) -> None:
+    _joined(inputs, merge=False).sink_ipc(out, compression="uncompressed")
+
+
 FORMS = {
     "ingest": [ingest, ingest_plain_strings, ingest_small_batches, ingest_collected],
     "export": [export, export_collected],
@@ -73,4 +129,6 @@ FORMS = {
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],
+    **{name: [sort, sort_plain_strings, sort_collected] for name in BINARY_SORTS},
+    **{name: [join, join_plain_strings, join_collected, join_hashed] for name in JOINS},
 }
