@@ -3,6 +3,7 @@
 mod arguments;
 mod check;
 mod convert;
+mod explain;
 mod inspect;
 mod run;
 mod sql;
@@ -12,7 +13,7 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
-use rawflow_engine::{Engine, ErrorKind, Log, LogLevel, Result};
+use rawflow_engine::{Engine, ErrorKind, Limits, Log, LogLevel, Result, parse_size};
 
 // Batches are made on one thread and freed on another, and their memory must be reused rather than mapped afresh.
 #[global_allocator]
@@ -31,6 +32,9 @@ struct Cli {
     /// How many threads work at once [default: one for each core]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// The memory to work in, such as 512MB [default: half of the machine's or the container's]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<usize>,
     /// How much to say on stderr
     #[arg(long, global = true, value_name = "LEVEL", default_value = "standard")]
     log: Level,
@@ -49,6 +53,7 @@ enum Level {
 enum Command {
     Run(run::Args),
     Check(check::Args),
+    Explain(explain::Args),
     Convert(convert::Args),
     Sql(sql::Args),
     Inspect(inspect::Args),
@@ -66,10 +71,12 @@ fn execute(cli: Cli) -> Result<()> {
             Command::Sql(args) => args.writes_stdout(),
             _ => false,
         };
-    let engine = Engine::new(cli.threads.map(usize::from), Log { level, quiet })?;
+    let engine =
+        Engine::new(Limits { threads: cli.threads.map(usize::from), memory: cli.memory }, Log { level, quiet })?;
     match cli.command {
         Command::Run(args) => run::run(args, &engine),
         Command::Check(args) => check::run(args, &engine),
+        Command::Explain(args) => explain::run(args, &engine),
         Command::Convert(args) => convert::run(args, &engine),
         Command::Sql(args) => sql::run(args, &engine),
         Command::Inspect(args) => inspect::run(args, &engine),

@@ -11,12 +11,15 @@ pub struct Args {
     /// Run only the sinks with this tag
     #[arg(long = "tag", value_name = "TAG")]
     tags: Vec<String>,
+    /// Write no rows: only create each missing raw file, with its columns and sort keys
+    #[arg(long)]
+    schema_only: bool,
 }
 
 pub fn run(args: Args, engine: &Engine) -> Result<()> {
     let jobs = args.jobs.load()?;
     Job::check_tags(&jobs, &args.tags)?;
-    let options = RunOptions { tags: args.tags };
+    let options = RunOptions { tags: args.tags, schema_only: args.schema_only };
     jobs.iter().try_for_each(|job| match engine.run(job, &options) {
         // The later jobs are still wanted.
         Err(error) if error.kind == ErrorKind::ClosedPipe => Ok(()),

@@ -120,6 +120,12 @@ impl From<arrow::error::ArrowError> for Error {
     }
 }
 
+impl From<rawflow_formats::Error> for Error {
+    fn from(error: rawflow_formats::Error) -> Self {
+        Self { help: error.help, ..Self::failed(error.message) }
+    }
+}
+
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         use datafusion::common::SchemaError;
@@ -139,6 +145,9 @@ impl From<DataFusionError> for Error {
             },
             DataFusionError::Plan(message) | DataFusionError::NotImplemented(message) => {
                 Self { depends_on_types: true, ..Self::invalid(message) }
+            }
+            DataFusionError::ResourcesExhausted(message) => {
+                Self::failed(message).help("one group's values must fit in memory: raise --memory")
             }
             DataFusionError::SQL(error, _) => Self::invalid(error),
             other => Self { depends_on_types: true, ..Self::failed(other.message()) },

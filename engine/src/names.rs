@@ -6,6 +6,10 @@ pub(crate) fn fold(name: &str) -> String {
     name.to_lowercase()
 }
 
+pub(crate) fn of(schema: &arrow::datatypes::Schema) -> impl Iterator<Item = &str> + Clone {
+    schema.fields().iter().map(|field| field.name().as_str())
+}
+
 /// The place of `wanted` among `names`: its exact spelling, or else the only one that differs in case alone.
 pub(crate) fn position<'a>(names: impl IntoIterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
     names.clone().into_iter().position(|name| name == wanted).or_else(|| {

@@ -1,7 +1,7 @@
 //! The calls that differ between operating systems, and the one that maps a file.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSlice, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -69,6 +69,34 @@ pub(crate) fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::
             }
         }
         Ok(())
+    }
+}
+
+/// Writes all the pieces, none of which is empty, in as few calls as the system allows.
+pub(crate) fn write_all(mut out: &File, mut pieces: &mut [IoSlice]) -> io::Result<()> {
+    while !pieces.is_empty() {
+        match out.write_vectored(pieces) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => IoSlice::advance_slices(&mut pieces, written),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Whether `path` still names this open file.
+pub(crate) fn is_named(file: &File, path: &Path) -> bool {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let identity = |metadata: io::Result<std::fs::Metadata>| metadata.ok().map(|it| (it.dev(), it.ino()));
+        identity(file.metadata()) == identity(path.metadata())
+    }
+    #[cfg(not(unix))]
+    {
+        let _ = file;
+        path.exists()
     }
 }
 

@@ -47,8 +47,46 @@ pub(crate) fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> 
     )?)
 }
 
-/// The same columns, in the layouts and under the names of `schema`.
+/// The first columns, in the layouts and under the names of `schema`.
 pub(crate) fn conform(from: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = from.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
-    batch(schema, columns.collect::<Result<_>>()?, from.num_rows())
+    conform_columns(from.columns(), from.num_rows(), schema)
+}
+
+pub(crate) fn conform_columns(columns: &[ArrayRef], rows: usize, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = columns.iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    batch(schema, columns.collect::<Result<_>>()?, rows)
+}
+
+/// The digits before and after the point that hold any value of an exact numeric type.
+fn digits(data_type: &DataType) -> Option<(i16, i8)> {
+    use DataType::*;
+    Some(match *data_type {
+        Int8 | UInt8 => (3, 0),
+        Int16 | UInt16 => (5, 0),
+        Int32 | UInt32 => (10, 0),
+        Int64 => (19, 0),
+        UInt64 => (20, 0),
+        Decimal128(precision, scale) => (i16::from(precision) - i16::from(scale), scale),
+        _ => return None,
+    })
+}
+
+/// A plain type that takes the values of both without changing one. A value that is out of its range fails the cast.
+pub(crate) fn common(one: &DataType, other: &DataType) -> Option<DataType> {
+    use DataType::*;
+    Some(match (plain(one), plain(other)) {
+        (one, other) if one == other => one,
+        (Null, other) | (other, Null) => other,
+        (one, other) if one.is_floating() && other.is_floating() => Float64,
+        (one, other) if [&one, &other].iter().all(|of| of.is_integer() && **of != UInt64) => Int64,
+        (Date32, Timestamp(unit, None)) | (Timestamp(unit, None), Date32) => Timestamp(unit, None),
+        (Timestamp(unit, zone), Timestamp(other_unit, other_zone)) if zone.is_some() == other_zone.is_some() => {
+            Timestamp(unit.max(other_unit), zone)
+        }
+        (one, other) => {
+            let ((whole, scale), (other_whole, other_scale)) = (digits(&one)?, digits(&other)?);
+            let scale = scale.max(other_scale);
+            Decimal128((whole.max(other_whole) + i16::from(scale)).clamp(1, 38) as u8, scale)
+        }
+    })
 }

@@ -1,6 +1,7 @@
 //! Bytes to Arrow and back. Nothing here opens a file, starts a thread or plans a query.
 
 pub mod dsv;
+pub mod order;
 pub mod raw;
 pub mod simd;
 pub mod text;

@@ -12,8 +12,7 @@ use serde::Deserialize;
 
 pub use self::command::Endpoint;
 pub(crate) use self::dialect::{Character, take_dialect};
-use self::node::Entry;
-pub(crate) use self::node::{Node, Place, Value};
+pub(crate) use self::node::{Entry, Node, Place, Value};
 pub(crate) use self::options::Options;
 pub(crate) use self::params::Params;
 use crate::sink::Sink;

@@ -41,6 +41,11 @@ impl<'a> Options<'a> {
         node
     }
 
+    /// Reads a part of a key that was taken as it was written.
+    pub fn read<T: DeserializeOwned>(&self, node: &Node) -> Result<T> {
+        read(node, self.params)
+    }
+
     /// Takes a key as it was written.
     pub fn node(&mut self, key: &'static str) -> Option<&'a Node> {
         self.known.push(key);

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::stream::{self, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{BUG, Ticket, catch_panic};
+use super::{BUG, Batches, Ticket, catch_panic};
 use crate::{Error, Result};
 
 pub(crate) trait Consumer: Send + Sync {
@@ -113,7 +113,7 @@ impl Writer<RecordBatch> for Forward {
 /// A consumer whose batches come out of a stream. Tickets bound the queue between them.
 pub(crate) fn channel(
     shape: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
-) -> (Arc<dyn Consumer>, BoxStream<'static, Result<RecordBatch>>) {
+) -> (Arc<dyn Consumer>, Batches) {
     let (sender, mut receiver) = mpsc::unbounded_channel();
     let (consumer, outcome) = lane(shape, Forward(sender));
     let batches = stream::poll_fn(move |context| receiver.poll_recv(context)).map(|(batch, _ticket)| Ok(batch));

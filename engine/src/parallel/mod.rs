@@ -12,11 +12,13 @@ mod pump;
 pub(crate) use guard::{BUG, catch_panic};
 pub(crate) use lane::{Consumer, Writer, channel, lane};
 pub(crate) use pool::Pool;
-pub(crate) use pump::{pump, pump_stream};
+pub(crate) use pump::{pump, pump_work, pumped};
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 
 use crate::Result;
 
@@ -25,6 +27,21 @@ use crate::Result;
 pub(crate) type Morsel = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;
 
 pub(crate) type Morsels = Box<dyn Iterator<Item = Morsel> + Send>;
+
+/// Morsels from an operator, which must wait for its input to tell what the next one is. None waits for another.
+pub(crate) type Work = BoxStream<'static, Result<Morsel>>;
+
+pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// Adds a step to each morsel.
+pub(crate) fn map_work(work: Work, step: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static) -> Work {
+    let step = Arc::new(step);
+    let extended = work.map_ok(move |morsel| {
+        let step = step.clone();
+        Box::new(move || step(morsel()?)) as Morsel
+    });
+    extended.boxed()
+}
 
 /// Leave for one batch to be in flight. Dropping the last clone lets the next batch start.
 pub(crate) type Ticket = Arc<dyn Send + Sync>;

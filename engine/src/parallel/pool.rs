@@ -3,9 +3,11 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use futures::stream::{BoxStream, Stream, StreamExt};
 use parking_lot::{Condvar, Mutex};
 use rayon::prelude::*;
 
+use super::{BUG, catch_panic};
 use crate::{Error, Result};
 
 /// Lets only so many threads work at once.
@@ -45,10 +47,10 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    /// Also makes the runtime that shares the pool's limit.
-    pub fn new(threads: Option<usize>) -> Result<(Self, tokio::runtime::Runtime)> {
+    /// Without `threads`, one for each core up to `most`. Also makes the runtime that shares the pool's limit.
+    pub fn new(threads: Option<usize>, most: usize) -> Result<(Self, tokio::runtime::Runtime)> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = threads.unwrap_or(cores).max(1);
+        let threads = threads.unwrap_or(cores.min(most)).max(1);
         let gate = (threads < cores).then(|| Arc::new(Gate { free: Mutex::new(threads), freed: Condvar::new() }));
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         if let Some(gate) = &gate {
@@ -66,13 +68,36 @@ impl Pool {
     }
 
     /// How many batches may be in flight: one for each thread, and a few that wait for their turn to be written.
-    pub(super) fn tickets(&self) -> usize {
+    pub fn tickets(&self) -> usize {
         self.threads() + 3
     }
 
     pub fn spawn(&self, work: impl FnOnce() + Send + 'static) {
         let gate = self.gate.clone();
         self.threads.spawn_fifo(move || within(gate.as_deref(), work));
+    }
+
+    /// Starts the work now.
+    pub fn run<T: Send + 'static, F: FnOnce() -> Result<T> + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        self.spawn(move || {
+            if !sender.is_closed() {
+                let _ = sender.send(catch_panic(BUG, work));
+            }
+        });
+        async { receiver.await.unwrap_or_else(|_| Err(Error::failed(format!("{BUG}: work was lost")))) }
+    }
+
+    /// Runs several pieces of work at once, and gives their results in order.
+    pub fn run_in_order<T: Send + 'static, F: FnOnce() -> Result<T> + Send + 'static>(
+        &self,
+        work: impl Stream<Item = Result<F>> + Send + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let pool = self.clone();
+        work.map(move |work| pool.run(|| work?())).buffered(self.tickets()).boxed()
     }
 
     /// Maps items in parallel, keeping their order. The error is the earliest item's.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use datafusion::execution::SendableRecordBatchStream;
+use arrow::array::RecordBatch;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{BUG, Consumer, Morsels, Pool, Ticket, catch_panic};
+use super::{BUG, Batches, Consumer, Morsels, Pool, Ticket, Work, catch_panic, channel};
+use crate::Result;
 
 struct Pump {
     pool: Pool,
@@ -39,29 +40,47 @@ impl Pump {
         }
         drop(source);
         let batch = morsel.map(|morsel| morsel.and_then(|morsel| catch_panic(BUG, morsel)));
-        let ticket: Ticket = Arc::new(Turn(self.clone()));
-        if let Some((last, others)) = self.consumers.split_last() {
-            others.iter().for_each(|consumer| consumer.accept(number, batch.clone(), ticket.clone()));
-            last.accept(number, batch, ticket);
-        }
+        hand_out(&self.consumers, number, batch, Arc::new(Turn(self.clone())));
     }
+}
+
+fn hand_out(consumers: &[Arc<dyn Consumer>], number: u64, batch: Option<Result<RecordBatch>>, ticket: Ticket) {
+    if let Some((last, others)) = consumers.split_last() {
+        others.iter().for_each(|consumer| consumer.accept(number, batch.clone(), ticket.clone()));
+        last.accept(number, batch, ticket);
+    }
+}
+
+fn start(pool: &Pool, morsels: Morsels, consumers: Vec<Arc<dyn Consumer>>, tickets: usize) {
+    let pump = Arc::new(Pump { pool: pool.clone(), source: Mutex::new(Some((morsels, 0))), consumers });
+    (0..tickets).for_each(|_| drop(Turn(pump.clone())));
 }
 
 /// Starts running the morsels, and gives every batch to every consumer.
 pub(crate) fn pump(pool: &Pool, morsels: Morsels, consumers: Vec<Arc<dyn Consumer>>) {
-    let pump = Arc::new(Pump { pool: pool.clone(), source: Mutex::new(Some((morsels, 0))), consumers });
-    (0..pool.tickets()).for_each(|_| drop(Turn(pump.clone())));
+    start(pool, morsels, consumers, pool.tickets());
 }
 
-/// Gives every batch of a DataFusion stream to the consumer.
-pub(crate) async fn pump_stream(pool: Pool, mut stream: SendableRecordBatchStream, consumer: Arc<dyn Consumer>) {
-    let tickets = Arc::new(Semaphore::new(pool.tickets()));
+/// Starts running the morsels, at most `ahead` of the reader. `shape` runs on the thread that made the batch.
+pub(crate) fn pumped(
+    pool: &Pool,
+    morsels: Morsels,
+    ahead: usize,
+    shape: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
+) -> Batches {
+    let (consumer, batches) = channel(shape);
+    start(pool, morsels, vec![consumer], ahead);
+    batches
+}
+
+/// As [`pump`], for an operator's morsels.
+pub(crate) async fn pump_work(pool: Pool, mut work: Work, consumers: Vec<Arc<dyn Consumer>>) {
+    let (tickets, consumers) = (Arc::new(Semaphore::new(pool.tickets())), Arc::<[_]>::from(consumers));
     for number in 0.. {
         let ticket: Ticket = Arc::new(tickets.clone().acquire_owned().await);
-        let batch =
-            if consumer.is_closed() { None } else { stream.next().await.map(|batch| batch.map_err(Into::into)) };
-        let (is_last, consumer) = (!matches!(batch, Some(Ok(_))), consumer.clone());
-        pool.spawn(move || consumer.accept(number, batch, ticket));
+        let morsel = if consumers.iter().all(|consumer| consumer.is_closed()) { None } else { work.next().await };
+        let (is_last, consumers) = (!matches!(morsel, Some(Ok(_))), consumers.clone());
+        pool.spawn(move || hand_out(&consumers, number, morsel.map(|morsel| catch_panic(BUG, morsel?)), ticket));
         if is_last {
             return;
         }

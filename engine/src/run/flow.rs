@@ -6,29 +6,53 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::error::DataFusionError;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use futures::future::{BoxFuture, try_join_all};
-use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 
 use super::plan::{End, Planner, Task};
 use crate::log::counted;
-use crate::parallel::{BUG, channel, pump, pump_stream};
+use crate::order::OrderExec;
+use crate::parallel::{Batches, Morsel, Work, channel, map_work, pump, pump_work};
 use crate::publish::Publisher;
 use crate::sink::{self, Prepare, Started};
-use crate::source::{Scan, Table, share};
+use crate::source::{Reading, Scan, Table, share};
+use crate::sql::{Plan, batches, fed};
 use crate::{Error, Result};
 
-type Plan = Arc<dyn ExecutionPlan>;
+/// A sort whose input is in order already would only stand between that input and the sink.
+fn without_idle_sorts(plan: &Plan) -> &Plan {
+    match plan.downcast_ref::<OrderExec>() {
+        Some(exec) if exec.is_idle() => without_idle_sorts(plan.children()[0]),
+        _ => plan,
+    }
+}
+
+/// How many of a plan's operators hold rows, and so need a share of the memory.
+fn holders(plan: &Plan) -> usize {
+    let holds = plan.downcast_ref::<OrderExec>().is_some_and(OrderExec::sorts)
+        || plan.downcast_ref::<AggregateExec>().is_some_and(|aggregate| !aggregate.group_expr().is_empty())
+        || Scan::of(plan).is_some_and(|(scan, _)| scan.merged_runs().is_some())
+        || plan.name().ends_with("JoinExec")
+        || plan.name() == "SortExec";
+    usize::from(holds) + plan.children().into_iter().map(holders).sum::<usize>()
+}
+
+/// The morsels of a plan that ends in an operator of ours. The thread that makes a batch can then go on to write it.
+fn own_work(plan: &Plan, context: &Arc<TaskContext>) -> Result<Option<Work>> {
+    let plan = without_idle_sorts(plan);
+    let Some(projection) = plan.downcast_ref::<ProjectionExec>() else {
+        return plan.downcast_ref::<OrderExec>().map(|exec| exec.work(context)).transpose();
+    };
+    let projector = projection.projection_expr().make_projector(&projection.input().schema())?;
+    let work = own_work(projection.input(), context)?;
+    Ok(work.map(|work| map_work(work, move |batch| Ok(projector.project_batch(&batch)?))))
+}
 
 /// The scans of a plan that could be fed from outside it.
 fn shareable_scans(plan: &Plan) -> Vec<&Plan> {
@@ -52,6 +76,7 @@ pub(super) async fn run(
     publisher: &mut Publisher,
 ) -> Result<Vec<String>> {
     let mut lines = Vec::new();
+    tasks.iter_mut().for_each(|task| task.plan = without_idle_sorts(&task.plan).clone());
     while let Some(first) = tasks.first() {
         // The first task's table with the most readers, if it has several or the plan is nothing but its scan.
         let readers = |table: &Arc<Table>| tasks.iter().filter(|task| scan_of(&task.plan, table).is_some()).count();
@@ -61,13 +86,14 @@ pub(super) async fn run(
             Some(table) => tasks.extract_if(.., |task| scan_of(&task.plan, table).is_some()).collect(),
             None => vec![tasks.remove(0)],
         };
+        planner.opening.resources.divide_among(group.iter().map(|task| holders(&task.plan)).sum());
         let (started, mut flow) = (Instant::now(), Flow { planner, publisher });
         let outcomes = match &table {
             Some(table) => flow.start_together(&group, table)?,
             None => vec![flow.start_plan(&group[0], group[0].plan.clone())?],
         };
         for (task, rows) in group.iter().zip(try_join_all(outcomes).await?) {
-            if let End::Sink(sink) = task.end {
+            if let End::Sink(sink, _) = task.end {
                 planner
                     .log
                     .within(sink.log)
@@ -94,16 +120,19 @@ struct Flow<'a> {
 impl Flow<'_> {
     fn start_end(&mut self, task: &Task, prepare: Prepare) -> Result<Started> {
         let (planner, schema) = (self.planner, task.plan.schema());
-        let ((consumer, outcome), query_place, place) = match task.end {
+        let ((consumer, outcome), query_place, place) = match &task.end {
             End::Assertion(step, message) => {
                 let message = message.map_or_else(|| format!("{} found rows", step.name), str::to_owned);
                 (sink::assertion(message, &schema, prepare), String::new(), step.options.place.to_string())
             }
-            End::Sink(sink) => {
+            End::Sink(sink, writing) => {
                 let place = sink.options.place_of("path").to_string();
                 let is_tentative = planner.tables.values().any(|table| table.is_sampled);
-                let output = self.publisher.create(&sink.kind.target(&planner.job.folder), is_tentative);
-                let started = output.and_then(|output| sink.kind.start(&schema, prepare, output, planner.opening.pool));
+                let output =
+                    self.publisher.create(&sink.kind.target(&planner.job.folder), writing.append_base(), is_tentative);
+                let started = output.and_then(|output| {
+                    sink.kind.start(&schema, writing, prepare, output, &planner.opening.resources.pool)
+                });
                 (started.map_err(|error| error.at(&place))?, planner.origin_of(&sink.kind.from), place)
             }
         };
@@ -114,11 +143,10 @@ impl Flow<'_> {
     /// Lets DataFusion run a plan into the task's end.
     fn start_plan(&mut self, task: &Task, plan: Plan) -> Result<Outcome> {
         let (consumer, outcome) = self.start_end(task, Box::new(Ok))?;
-        let (pool, context) = (self.planner.opening.pool.clone(), self.planner.session.task_context());
-        let schema = plan.schema();
-        let batches = futures::stream::once(async { execute_stream(plan, context) }).try_flatten();
-        let running =
-            SpawnedTask::spawn(pump_stream(pool, Box::pin(RecordBatchStreamAdapter::new(schema, batches)), consumer));
+        let (pool, context) = (self.planner.opening.resources.pool.clone(), self.planner.session.task_context());
+        let ready = |batch| Box::new(|| Ok(batch)) as Morsel;
+        let work = own_work(&plan, &context)?.unwrap_or_else(|| batches(plan, context).map_ok(ready).boxed());
+        let running = SpawnedTask::spawn(pump_work(pool, work, vec![consumer]));
         // Dropping the outcome stops the plan.
         Ok(outcome.inspect(|_| drop(running)).boxed())
     }
@@ -126,7 +154,7 @@ impl Flow<'_> {
     /// A plan that is only the scan is run whole by the thread that decoded a batch, through to writing it.
     fn start_together(&mut self, tasks: &[Task], table: &Arc<Table>) -> Result<Vec<Outcome>> {
         let (leaves, scans): (Vec<_>, Vec<_>) = tasks.iter().filter_map(|task| scan_of(&task.plan, table)).unzip();
-        let (morsels, shapes) = share(table, &scans)?;
+        let (reading, shapes) = share(table, &scans)?;
         let (mut consumers, mut outcomes) = (Vec::new(), Vec::new());
         for ((task, leaf), shape) in tasks.iter().zip(leaves).zip(shapes) {
             let (consumer, outcome) = if Arc::ptr_eq(leaf, &task.plan) {
@@ -138,43 +166,22 @@ impl Flow<'_> {
             consumers.push(consumer);
             outcomes.push(outcome);
         }
-        pump(self.planner.opening.pool, morsels, consumers);
+        let pool = &self.planner.opening.resources.pool;
+        match reading {
+            Reading::Stored(morsels) => pump(pool, morsels, consumers),
+            // It stops by itself when no consumer is left.
+            Reading::Merged(work) => drop(tokio::spawn(pump_work(pool.clone(), work, consumers))),
+        }
         Ok(outcomes)
     }
 }
 
 /// The plan, with `batches` in the place of one of its scans.
-fn feed(plan: &Plan, leaf: &Plan, batches: BoxStream<'static, Result<RecordBatch>>) -> Result<Plan> {
-    let partition = Arc::new(Feed { schema: leaf.schema(), batches: Mutex::new(Some(batches)) });
-    let orderings = leaf.equivalence_properties().oeq_class().iter().cloned();
-    let mut fed: Option<Plan> =
-        Some(Arc::new(StreamingTableExec::try_new(leaf.schema(), vec![partition], None, orderings, false, None)?));
+fn feed(plan: &Plan, leaf: &Plan, batches: Batches) -> Result<Plan> {
+    let orders = leaf.equivalence_properties().oeq_class().iter().cloned().collect();
+    let mut fed = Some(fed(leaf.schema(), vec![batches], orders)?);
     let replace = |node: Plan| {
         Ok(fed.take_if(|_| Arc::ptr_eq(&node, leaf)).map_or_else(|| Transformed::no(node), Transformed::yes))
     };
     Ok(plan.clone().transform_down(replace).data()?)
-}
-
-struct Feed {
-    schema: SchemaRef,
-    batches: Mutex<Option<BoxStream<'static, Result<RecordBatch>>>>,
-}
-
-impl std::fmt::Debug for Feed {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str("a shared scan")
-    }
-}
-
-impl PartitionStream for Feed {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let read_twice =
-            || futures::stream::iter([Err(Error::failed(format!("{BUG}: a shared scan was read twice")))]).boxed();
-        let batches = self.batches.lock().take().unwrap_or_else(read_twice);
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.map_err(DataFusionError::from)))
-    }
 }

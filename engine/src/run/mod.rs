@@ -1,22 +1,30 @@
 //! Runs jobs.
 
+mod explain;
 mod flow;
 mod plan;
+mod sink_plan;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use self::plan::Planner;
-use crate::log::counted;
-use crate::parallel::{BUG, Pool, catch_panic};
-use crate::publish::Publisher;
-use crate::source::{Opening, Spools};
-use crate::{Error, ErrorKind, Job, Log, Result};
+use datafusion::physical_plan::empty::EmptyExec;
 
-/// The threads, and what the jobs run on them share.
+use self::plan::Planner;
+use crate::job::Named;
+use crate::log::counted;
+use crate::memory::Resources;
+use crate::parallel::{BUG, catch_panic};
+use crate::publish::Publisher;
+use crate::sink::Sink;
+use crate::source::{Opening, Spools};
+use crate::{Error, ErrorKind, Job, Limits, Log, Result, names};
+
+/// The threads and the memory, and what the jobs run on them share.
 pub struct Engine {
     pub log: Log,
-    pool: Pool,
+    resources: Resources,
     /// Taken when the engine is dropped.
     runtime: Option<tokio::runtime::Runtime>,
     spools: Spools,
@@ -26,25 +34,52 @@ pub struct Engine {
 pub struct RunOptions {
     /// If there are any, only the sinks with one of them run.
     pub tags: Vec<String>,
+    /// Only create the raw files that are missing, with their columns and sort keys and no rows.
+    pub schema_only: bool,
+}
+
+impl RunOptions {
+    fn sinks<'a>(&self, job: &'a Job) -> impl Iterator<Item = &'a Named<Sink>> {
+        let is_wanted = |tag: &String| self.tags.iter().any(|wanted| names::fold(wanted) == names::fold(tag));
+        job.sinks.iter().filter(move |Named { kind: sink, .. }| {
+            sink.enabled
+                && (self.tags.is_empty() || sink.tags.iter().any(is_wanted))
+                && (!self.schema_only || sink.is_missing_raw_file(&job.folder))
+        })
+    }
 }
 
 impl Engine {
-    /// Without `threads`, one for each core.
-    pub fn new(threads: Option<usize>, log: Log) -> Result<Self> {
-        let (pool, runtime) = Pool::new(threads)?;
-        Ok(Self { log, pool, runtime: Some(runtime), spools: Spools::default() })
+    pub fn new(limits: Limits, log: Log) -> Result<Self> {
+        let (resources, runtime) = Resources::new(limits, log)?;
+        Ok(Self { log, resources, runtime: Some(runtime), spools: Spools::default() })
     }
 
     /// Opens the sources, and plans every step and enabled sink. Writes nothing.
     pub fn check(&self, job: &Job) -> Result<()> {
-        self.attempt(job, async |planner| planner.everything().await)
+        self.attempt(job, false, async |planner| planner.everything().await)
+    }
+
+    /// Says how each assertion and enabled sink would get its rows. Writes nothing.
+    pub fn explain(&self, job: &Job) -> Result<String> {
+        self.attempt(job, false, async |planner| {
+            Ok(explain::explain(&planner.tasks(&RunOptions::default()).await?, planner))
+        })
     }
 
     /// Publishes every sink's output, or none.
     pub fn run(&self, job: &Job, options: &RunOptions) -> Result<()> {
         let (started, log) = (Instant::now(), self.log.within(job.log));
-        self.attempt(job, async |planner| {
-            let (tasks, mut publisher) = (planner.tasks(&options.tags).await?, Publisher::default());
+        // The locks come before the sources are opened, since a job may read a file that it writes.
+        let target = |sink: &Named<Sink>| (sink.kind.target(&job.folder), sink.options.place_of("path").to_string());
+        let mut publisher = Publisher::lock(options.sinks(job).map(target), log)?;
+        // Without rows, nothing would show a guessed type to be wrong.
+        self.attempt(job, options.schema_only, async |planner| {
+            publisher.discard();
+            let mut tasks = planner.tasks(options).await?;
+            for task in tasks.iter_mut().filter(|_| options.schema_only) {
+                task.plan = Arc::new(EmptyExec::new(task.plan.schema()));
+            }
             // A reader that stops early is no failure, unless other work stops with it.
             let is_alone = matches!(&tasks[..], [task] if task.writes_stdout(job));
             let unless_alone = |error: Error| match error.kind {
@@ -52,6 +87,9 @@ impl Engine {
                 _ => error,
             };
             let written = flow::run(tasks, planner, &mut publisher).await.map_err(unless_alone)?;
+            for table in planner.tables.values().filter(|_| !options.schema_only) {
+                table.prove_order().await?;
+            }
             publisher.publish().map_err(unless_alone)?;
             for (name, table) in &planner.tables {
                 log.summary(format_args!("{name}: read {}", counted(table.rows_read.load(Relaxed), "row")));
@@ -64,15 +102,15 @@ impl Engine {
 
     /// Works with types guessed from each text source's first rows. If that goes wrong in a way that other types
     /// might not, it starts again with types that every row has had its say in.
-    fn attempt<T>(&self, job: &Job, work: impl AsyncFn(&mut Planner) -> Result<T>) -> Result<T> {
+    fn attempt<T>(&self, job: &Job, see_all: bool, mut work: impl AsyncFnMut(&mut Planner) -> Result<T>) -> Result<T> {
         let log = self.log.within(job.log);
         let runtime = self.runtime.as_ref().expect("the runtime lives as long as the engine");
-        let mut planner = Planner::new(job, self.opening(false), log);
+        let mut planner = Planner::new(job, self.opening(see_all), log)?;
         loop {
             let outcome = catch_panic(BUG, || runtime.block_on(work(&mut planner)));
             if let Err(error) = &outcome
                 && (error.kind == ErrorKind::WrongGuess || error.depends_on_types)
-                && planner.settle(error)?
+                && (planner.adopt_types()? || planner.settle(error)?)
             {
                 continue;
             }
@@ -82,7 +120,7 @@ impl Engine {
     }
 
     pub(crate) fn opening(&self, see_all: bool) -> Opening<'_> {
-        Opening { pool: &self.pool, spools: &self.spools, see_all }
+        Opening { resources: &self.resources, spools: &self.spools, see_all, adopted: &[] }
     }
 }
 

@@ -1,43 +1,42 @@
 //! From a job to one DataFusion plan for each sink and assertion. Sources are opened when something needs them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::Column;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion::logical_expr::LogicalPlan;
 use indexmap::IndexMap;
 use rawflow_formats::text::type_name;
 
 use crate::job::{Endpoint, Named};
+use crate::order::OrderExec;
 use crate::publish::Target;
-use crate::sink::Sink;
+use crate::sink::{Sink, Writing};
 use crate::source::{Opening, Source, Table};
-use crate::sql::{Query, Relation, Session};
-use crate::step::Step;
-use crate::{Error, ErrorKind, Job, Log, Result, names};
+use crate::sql::{Plan, Query, Relation, Session};
+use crate::step::{Input, Step};
+use crate::{Error, ErrorKind, Job, Log, Result, RunOptions, names};
 
 /// A plan, and what is done with its rows.
 pub(super) struct Task<'a> {
-    pub plan: Arc<dyn ExecutionPlan>,
+    pub plan: Plan,
     pub end: End<'a>,
 }
 
 impl Task<'_> {
     pub fn writes_stdout(&self, job: &Job) -> bool {
-        matches!(self.end, End::Sink(sink) if sink.kind.target(&job.folder) == Target::Stdout)
+        matches!(self.end, End::Sink(sink, _) if sink.kind.target(&job.folder) == Target::Stdout)
     }
 }
 
-/// Whether a plan may finish without reading all of its input.
-fn stops_early(plan: &Arc<dyn ExecutionPlan>) -> bool {
-    (plan.fetch().is_some() && !plan.is::<SortExec>()) || plan.children().into_iter().any(stops_early)
+/// Whether a plan may finish without reading all of its input. `is_limited` says that its reader may stop.
+fn stops_early(plan: &Plan, is_limited: bool) -> bool {
+    let sorts = plan.downcast_ref::<OrderExec>().is_some_and(OrderExec::sorts);
+    let (is_limited, inputs) = (!sorts && (is_limited || plan.fetch().is_some()), plan.children());
+    if inputs.is_empty() { is_limited } else { inputs.into_iter().any(|input| stops_early(input, is_limited)) }
 }
 
-#[derive(Clone, Copy)]
 pub(super) enum End<'a> {
-    Sink(&'a Named<Sink>),
+    Sink(&'a Named<Sink>, Box<Writing>),
     Assertion(&'a Named<Step>, Option<&'a str>),
 }
 
@@ -63,9 +62,24 @@ fn columns_of(schema: &arrow::datatypes::Schema) -> String {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(job: &'a Job, opening: Opening<'a>, log: Log) -> Self {
-        let session = Session::new(opening.pool.threads());
-        Self { job, opening, log, session, tables: IndexMap::new(), sources: HashMap::new(), steps: HashMap::new() }
+    pub fn new(job: &'a Job, opening: Opening<'a>, log: Log) -> Result<Self> {
+        let session = Session::new(opening.resources)?;
+        Ok(Self { job, opening, log, session, tables: IndexMap::new(), sources: HashMap::new(), steps: HashMap::new() })
+    }
+
+    /// Opens sources again with the types that their columns are to adopt. Returns whether there were any.
+    pub fn adopt_types(&mut self) -> Result<bool> {
+        let mut has_changed = false;
+        for (name, table) in &mut self.tables {
+            let wishes = std::mem::take(&mut *table.wishes.lock());
+            if let Some(source) = self.sources.get_mut(name).filter(|_| !wishes.is_empty()) {
+                source.adopted.extend(wishes);
+                *table = Arc::new(Table::open(source, &self.job.folder, &self.opening)?);
+                has_changed = true;
+                self.steps.clear();
+            }
+        }
+        Ok(has_changed)
     }
 
     /// Opens sampled sources again, looking at every row. Returns whether another attempt could escape `error`.
@@ -76,17 +90,17 @@ impl<'a> Planner<'a> {
         }
         self.log.debug(|| format!("looking at every row to choose types, because {}", error.message));
         // Tables that were not sampled are opened again too, to forget what the first attempt read.
+        self.opening.see_all = true;
         for (name, table) in &mut self.tables {
-            let settled =
-                Table::open(&self.sources[name], &self.job.folder, &Opening { see_all: true, ..self.opening })?;
-            is_worth_it |= is_wrong_guess || settled.schema != table.schema;
+            let settled = Table::open(&self.sources[name], &self.job.folder, &self.opening)?;
+            is_worth_it |= is_wrong_guess || settled.schema != table.schema || settled.has_blank_column();
             *table = Arc::new(settled);
         }
         self.steps.clear();
         Ok(is_worth_it)
     }
 
-    fn source(&mut self, name: &str, source: &Named<Source>) -> Result<LogicalPlan> {
+    pub fn source(&mut self, name: &str, source: &Named<Source>) -> Result<LogicalPlan> {
         if !self.tables.contains_key(name) {
             let table = Table::open(&source.kind, &self.job.folder, &self.opening)
                 .map_err(|error| error.at(source.options.place_of("path")))?;
@@ -103,7 +117,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The plan of a source or step.
-    async fn table(&mut self, name: &str) -> Result<LogicalPlan> {
+    pub async fn table(&mut self, name: &str) -> Result<LogicalPlan> {
         let (job, index) = (self.job, names::find("table", self.table_names(), name)?);
         if let Some(source) = job.sources.get(index) {
             return self.source(&source.name, source);
@@ -116,6 +130,15 @@ impl<'a> Planner<'a> {
         };
         let plan = match &step.kind {
             Step::Sql(query) | Step::Assert { query, .. } => Box::pin(self.query(query)).await,
+            Step::Over { tables, action } => {
+                let mut inputs = Vec::new();
+                for (option, name) in tables {
+                    let plan =
+                        Box::pin(self.table(name)).await.map_err(|error| error.at(step.options.place_of(option)))?;
+                    inputs.push(Input { name, plan });
+                }
+                action.plan(&inputs, &step.options)
+            }
         };
         let plan = plan.map_err(|error| error.at(&step.options.place))?;
         self.log.within(step.log).debug(|| format!("{}: {}", step.name, columns_of(plan.schema().as_arrow())));
@@ -156,54 +179,26 @@ impl<'a> Planner<'a> {
         }
     }
 
-    async fn sink(&mut self, sink: &'a Named<Sink>) -> Result<Task<'a>> {
-        let at = |key| move |error: Error| error.at(sink.options.place_of(key));
-        let mut plan = self.table(&sink.kind.from).await.map_err(at("from"))?;
-        if let Some(wanted) = &sink.kind.columns {
-            let (schema, mut seen) = (plan.schema().clone(), HashSet::new());
-            let column = |name: &String| match names::find(
-                "column",
-                schema.fields().iter().map(|field| field.name().as_str()),
-                name,
-            )? {
-                index if seen.insert(index) => Ok(Expr::Column(Column::from(schema.qualified_field(index)))),
-                _ => Err(Error::invalid(format!("{name} is listed twice"))),
-            };
-            let columns = wanted.iter().map(column).collect::<Result<Vec<_>>>().map_err(at("columns"))?;
-            if columns.is_empty() {
-                return Err(at("columns")(Error::invalid("`columns` is empty")));
-            }
-            plan = LogicalPlanBuilder::from(plan).project(columns)?.build()?;
-        }
-        sink.kind.check(plan.schema().as_arrow()).map_err(at("path"))?;
-        let plan =
-            self.session.physical_plan(&plan).await.map_err(|error| error.at(self.origin_of(&sink.kind.from)))?;
-        self.log.within(sink.log).debug(|| format!("{}:\n{}", sink.name, displayable(&*plan).indent(false)));
-        Ok(Task { plan, end: End::Sink(sink) })
-    }
-
     /// Where the step of this name was written, or nowhere.
     pub fn origin_of(&self, table: &str) -> String {
         let step = self.job.steps.iter().find(|step| names::fold(&step.name) == names::fold(table));
         step.map(|step| step.options.place.to_string()).unwrap_or_default()
     }
 
-    async fn step_plan(&mut self, step: &Named<Step>) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn step_plan(&mut self, step: &Named<Step>) -> Result<Plan> {
         let plan = self.table(&step.name).await?;
         self.session.physical_plan(&plan).await.map_err(|error| error.at(&step.options.place))
     }
 
-    /// Every assertion, then every enabled sink that has one of the tags, if any are given.
-    pub async fn tasks(&mut self, tags: &[String]) -> Result<Vec<Task<'a>>> {
+    /// Every assertion, then every sink that is to run.
+    pub async fn tasks(&mut self, options: &RunOptions) -> Result<Vec<Task<'a>>> {
         let (job, mut tasks, mut targets) = (self.job, Vec::new(), HashMap::new());
-        for step in &job.steps {
+        for step in job.steps.iter().filter(|_| !options.schema_only) {
             if let Step::Assert { message, .. } = &step.kind {
                 tasks.push(Task { plan: self.step_plan(step).await?, end: End::Assertion(step, message.as_deref()) });
             }
         }
-        let has_tag =
-            |sink: &Sink| sink.tags.iter().any(|tag| tags.iter().any(|wanted| names::fold(wanted) == names::fold(tag)));
-        for sink in job.sinks.iter().filter(|sink| sink.kind.enabled && (tags.is_empty() || has_tag(&sink.kind))) {
+        for sink in options.sinks(job) {
             let target = sink.kind.target(&job.folder);
             if let Some(other) = targets.insert(target.resolved(), &sink.name) {
                 return Err(Error::invalid(format!("{other} and {} both write {target}", sink.name))
@@ -213,7 +208,7 @@ impl<'a> Planner<'a> {
         }
         // Only a look at the first rows on stdout may rest on a guess that no scan will put to the test.
         if self.tables.values().any(|table| table.is_guess)
-            && tasks.iter().any(|task| stops_early(&task.plan) && !task.writes_stdout(job))
+            && tasks.iter().any(|task| stops_early(&task.plan, false) && !task.writes_stdout(job))
         {
             return Err(Error::new(ErrorKind::WrongGuess, "a limit would leave rows unseen"));
         }
@@ -228,6 +223,6 @@ impl<'a> Planner<'a> {
         for step in &self.job.steps {
             self.step_plan(step).await?;
         }
-        self.tasks(&[]).await.map(drop)
+        self.tasks(&RunOptions::default()).await.map(drop)
     }
 }

@@ -8,7 +8,7 @@ use rawflow_formats::dsv::write::Encoder;
 use rawflow_formats::dsv::{Dialect, Quoting};
 use rawflow_formats::simd::Level;
 
-use super::{Format, Framing, Start, Started, unwritable};
+use super::{Format, Framing, Start, Started};
 use crate::job::{Options, take_dialect};
 use crate::publish::Output;
 use crate::{Error, Result};
@@ -72,12 +72,12 @@ impl Framing<Vec<u8>> for Bare {
 
 impl Format for Dsv {
     fn check(&self, schema: &SchemaRef) -> Result<()> {
-        Encoder::new(&self.dialect, schema, Level::best()).preamble().map(drop).map_err(unwritable)
+        Encoder::new(&self.dialect, schema, Level::best()).preamble().map(drop).map_err(Error::from)
     }
 
     fn start(&self, mut start: Start) -> Result<Started> {
         let (encoder, wrapping) = (Encoder::new(&self.dialect, &start.schema, Level::best()), self.wrapping);
-        start.output.write([&wrapping.apply(encoder.preamble().map_err(unwritable)?)?[..]])?;
-        Ok(start.run(move |batch: RecordBatch| wrapping.apply(encoder.encode(&batch).map_err(unwritable)?), Bare))
+        start.output.write([&wrapping.apply(encoder.preamble()?)?[..]])?;
+        Ok(start.run(move |batch: RecordBatch| wrapping.apply(encoder.encode(&batch)?), Bare))
     }
 }

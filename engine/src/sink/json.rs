@@ -5,7 +5,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use rawflow_formats::text::Style;
 use rawflow_formats::text::print::Printable;
 
-use super::{Format, Framing, Start, Started, unwritable};
+use super::{Format, Framing, Start, Started};
 use crate::Result;
 use crate::publish::Output;
 
@@ -21,7 +21,7 @@ fn add_column(objects: &mut [Vec<u8>], field: &FieldRef, column: &ArrayRef) -> R
         true => text.ends_with(|last: char| last.is_ascii_digit()),
         false => *data_type == DataType::Boolean || data_type.is_nested(),
     };
-    let text = Printable::new(column, &Style::default()).map_err(unwritable)?.into_text();
+    let text = Printable::new(column, &Style::default())?.into_text();
     for (object, value) in objects.iter_mut().zip(&text) {
         object.push(if object.is_empty() { b'{' } else { b',' });
         object.extend(key.as_bytes());

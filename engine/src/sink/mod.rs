@@ -2,6 +2,7 @@
 
 mod assertion;
 mod dsv;
+mod existing;
 mod json;
 mod parquet;
 mod raw;
@@ -15,12 +16,14 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use rawflow_formats::order::SortKey;
 use serde::Deserialize;
 
 pub(crate) use self::assertion::assertion;
+use self::existing::Existing;
 use crate::job::{Kinds, Options};
 use crate::parallel::{Consumer, Pool, Ticket, Writer, lane};
-use crate::publish::{Output, Target};
+use crate::publish::{AppendBase, Output, Target};
 use crate::{Error, Result, types};
 
 pub(crate) const KINDS: Kinds<Sink> = &[
@@ -42,8 +45,46 @@ pub(crate) struct Sink {
     pub columns: Option<Vec<String>>,
     pub tags: Vec<String>,
     pub enabled: bool,
-    path: String,
+    pub sort_by: Vec<SortKey>,
+    pub mode: WriteMode,
+    pub path: String,
     format: Box<dyn Format>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum WriteMode {
+    #[default]
+    CreateAlways,
+    CreateOnce,
+    Append,
+    TruncateAndAppend,
+    Merge,
+}
+
+impl WriteMode {
+    /// Whether the rows take the columns of a file that is there.
+    fn adds(self) -> bool {
+        !matches!(self, Self::CreateAlways | Self::CreateOnce)
+    }
+}
+
+/// What planning found out about one sink's output.
+pub(crate) struct Writing {
+    pub mode: WriteMode,
+    /// The order that the rows come in.
+    pub keys: Vec<SortKey>,
+    pub existing: Option<Existing>,
+}
+
+impl Writing {
+    fn appended(&self) -> Option<&Existing> {
+        self.existing.as_ref().filter(|_| self.mode == WriteMode::Append)
+    }
+
+    pub fn append_base(&self) -> Option<&AppendBase> {
+        self.appended().map(|file| &file.base)
+    }
 }
 
 #[derive(Deserialize)]
@@ -52,6 +93,10 @@ struct SharedOptions {
     #[serde(default)]
     tags: Vec<String>,
     enabled: Option<bool>,
+    #[serde(default)]
+    sort_by: Vec<SortKey>,
+    #[serde(default)]
+    write: WriteMode,
 }
 
 /// What is done to a batch on the thread that made it, before it is encoded.
@@ -66,6 +111,7 @@ struct Start<'a> {
     output: Output,
     prepare: Prepare,
     pool: &'a Pool,
+    writing: &'a Writing,
 }
 
 trait Format: Debug + Send + Sync {
@@ -77,6 +123,11 @@ trait Format: Debug + Send + Sync {
     /// The type that holds a column's values in this format.
     fn stored_type(&self, data_type: DataType) -> DataType {
         data_type
+    }
+
+    /// Whether it keeps sort keys, and can be added to.
+    fn is_raw_file(&self) -> bool {
+        false
     }
 
     fn start(&self, start: Start) -> Result<Started>;
@@ -131,11 +182,6 @@ impl Start<'_> {
     }
 }
 
-/// A fault in what a sink was given to write.
-fn unwritable(error: rawflow_formats::Error) -> Error {
-    Error { help: error.help, ..Error::failed(error.message) }
-}
-
 impl Sink {
     fn new<F: Format + 'static>(options: &mut Options, format: fn(&mut Options, &str) -> Result<F>) -> Result<Self> {
         let (from, path): (_, String) = (options.require("from")?, options.require("path")?);
@@ -147,15 +193,46 @@ impl Sink {
                     .at(&node.place));
             }
         }
-        let SharedOptions { columns, tags, enabled } = options.take()?;
-        Ok(Self {
-            format: Box::new(format(options, &path)?),
-            from,
-            path,
-            columns,
-            tags,
-            enabled: enabled.unwrap_or(true),
-        })
+        let SharedOptions { columns, tags, enabled, sort_by, write: mode } = options.take()?;
+        let format = Box::new(format(options, &path)?);
+        if mode.adds() && !format.is_raw_file() {
+            let error = Error::invalid("only a raw file can be added to").help("use `create_always` or `create_once`");
+            return Err(error.at(options.node.place_of("write")));
+        }
+        Ok(Self { format, from, path, columns, tags, enabled: enabled.unwrap_or(true), sort_by, mode })
+    }
+
+    /// The path of its target, if a file is there already.
+    fn occupied(&self, folder: &Path) -> Option<std::path::PathBuf> {
+        let Target::File(path) = self.target(folder) else { return None };
+        path.is_file().then_some(path)
+    }
+
+    pub fn is_missing_raw_file(&self, folder: &Path) -> bool {
+        self.format.is_raw_file() && !folder.join(&self.path).exists()
+    }
+
+    /// The file that it adds to. Fails if one is there that must not be.
+    pub fn existing(&self, folder: &Path) -> Result<Option<Existing>> {
+        match self.occupied(folder) {
+            Some(path) if self.mode == WriteMode::CreateOnce => {
+                Err(Error::failed(format!("{} exists already", path.display()))
+                    .help("`write: create_once` never replaces a file; remove it, or choose another mode"))
+            }
+            path => path.filter(|_| self.mode.adds()).map(|path| Existing::open(&path, self.mode)).transpose(),
+        }
+    }
+
+    /// What `explain` says.
+    pub fn describe(&self, folder: &Path, writing: &Writing) -> String {
+        let action = match writing.existing.as_ref().map(|_| self.mode) {
+            Some(WriteMode::Append) => "append to",
+            Some(_) => "rewrite",
+            None => "write",
+        };
+        let keys = Some(&writing.keys).filter(|keys| self.format.is_raw_file() && !keys.is_empty());
+        let keys = keys.map(|keys| format!(", with the sort keys {}", SortKey::list(keys)));
+        format!("{action} {}{}", self.target(folder), keys.unwrap_or_default())
     }
 
     pub fn target(&self, folder: &Path) -> Target {
@@ -173,8 +250,16 @@ impl Sink {
         self.format.check(&self.stored_schema(schema))
     }
 
-    pub fn start(&self, schema: &Schema, prepare: Prepare, output: Output, pool: &Pool) -> Result<Started> {
-        self.format.start(Start { schema: self.stored_schema(schema), output, prepare, pool })
+    pub fn start(
+        &self,
+        schema: &Schema,
+        writing: &Writing,
+        prepare: Prepare,
+        output: Output,
+        pool: &Pool,
+    ) -> Result<Started> {
+        let schema = writing.appended().map_or_else(|| self.stored_schema(schema), |file| file.schema().clone());
+        self.format.start(Start { schema, output, prepare, pool, writing })
     }
 }
 

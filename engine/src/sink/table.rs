@@ -5,7 +5,7 @@ use arrow::datatypes::Schema;
 use rawflow_formats::text::Style;
 use rawflow_formats::text::print::Printable;
 
-use super::{Format, Framing, Start, Started, unwritable};
+use super::{Format, Framing, Start, Started};
 use crate::Result;
 use crate::publish::Output;
 
@@ -25,7 +25,7 @@ fn visible(text: &str) -> String {
 pub(super) fn rows(batch: &RecordBatch) -> Result<Vec<Row>> {
     let mut rows = vec![Row::new(); batch.num_rows()];
     for column in batch.columns() {
-        let text = Printable::new(column, &Style::default()).map_err(unwritable)?.into_text();
+        let text = Printable::new(column, &Style::default())?.into_text();
         rows.iter_mut().zip(&text).for_each(|(row, value)| row.push(value.map_or("NULL".into(), visible)));
     }
     Ok(rows)

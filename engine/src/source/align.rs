@@ -6,7 +6,7 @@ use crate::names::fold;
 
 /// The columns of all the files seen so far.
 #[derive(Default)]
-pub(super) struct Alignment {
+pub(crate) struct Alignment {
     pub names: Vec<String>,
     exact: HashMap<String, usize>,
     folded: HashMap<String, usize>,

@@ -11,9 +11,8 @@ use rawflow_formats::simd::Level;
 use rawflow_formats::text::{ColumnSpec, Evidence, parse_type};
 use serde::Deserialize;
 
-use super::align::Alignment;
 use super::text::{Piece, Pieces, Text, too_long};
-use super::{Format, InputFile, InputPath, Opened, Opening, Request};
+use super::{Alignment, Format, InputFile, InputPath, Opened, Opening, Request, Undeclared};
 use crate::job::{Character, Options, Place, Value, take_dialect};
 use crate::parallel::{Morsel, Morsels};
 use crate::{Error, ErrorKind, Result, names, types};
@@ -168,7 +167,7 @@ impl Dsv {
     }
 
     /// The declared type of each of the table's columns.
-    fn declared(&self, names: &[String]) -> Result<Vec<Option<DataType>>> {
+    fn declared(&self, names: &[String], adopted: &[(String, DataType)]) -> Result<Vec<Option<DataType>>> {
         let (mut declared, mut seen) = (vec![None; names.len()], std::collections::HashSet::new());
         for (name, data_type, place) in &self.columns {
             let column = names::find("column", names.iter().map(String::as_str), name);
@@ -178,6 +177,9 @@ impl Dsv {
                 return Err(Error::invalid(format!("{name} is listed twice")).at(place));
             }
             declared[column] = data_type.clone();
+        }
+        for (name, declared) in names.iter().zip(&mut declared).filter(|(_, declared)| declared.is_none()) {
+            *declared = adopted.iter().find(|(own, _)| own == name).map(|(_, data_type)| data_type.clone());
         }
         Ok(declared)
     }
@@ -207,7 +209,7 @@ fn gather(
         return Ok(false);
     }
     let (pieces, first_error) = (Mutex::new(pieces.enumerate()), Mutex::new(None::<(usize, Error)>));
-    opening.pool.map(vec![(); opening.pool.threads()], |()| {
+    opening.resources.pool.map(vec![(); opening.resources.pool.threads()], |()| {
         while first_error.lock().is_none() {
             let Some((number, next)) = pieces.lock().next() else { break };
             if let Err(error) = observe(next) {
@@ -231,7 +233,7 @@ impl Format for Dsv {
 
     fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened> {
         let (mut alignment, mut files, mut notices) = (Alignment::default(), Vec::new(), Vec::new());
-        for file in opening.pool.map(paths, |path| self.detect(path))? {
+        for file in opening.resources.pool.map(paths, |path| self.detect(path))? {
             let (shown, layout) = (&file.path.shown, &file.layout);
             if let Some(title) = &layout.title {
                 notices.push(format!(
@@ -251,7 +253,7 @@ impl Format for Dsv {
         if files.is_empty() {
             alignment.add(&self.columns.iter().map(|(name, ..)| name).collect::<Vec<_>>());
         }
-        let (style, declared) = (&self.options.dialect.style, self.declared(&alignment.names)?);
+        let (style, declared) = (&self.options.dialect.style, self.declared(&alignment.names, opening.adopted)?);
         let evidence =
             declared.iter().map(|declared| (*declared != Some(DataType::Utf8)).then(|| Evidence::new(style)));
         let evidence = Mutex::new(evidence.collect());
@@ -277,12 +279,15 @@ impl Format for Dsv {
             Arc::new(File { text, rows, specs: specs.clone(), columns, schema, skipped_rows: AtomicU64::new(0) }) as _
         };
         let (declared, is_guess) = (Some(schema_of(specs.iter())), specs.iter().any(ColumnSpec::is_guess));
+        let undeclared = specs.iter().filter(|spec| !spec.declared);
+        let undeclared = undeclared.map(|spec| Undeclared { name: spec.name.clone(), is_blank: spec.is_blank });
         Ok(Opened {
             files: files.into_iter().map(file).collect(),
             declared,
             is_described: !self.options.dialect.header && !self.columns.is_empty(),
             is_guess,
             is_sampled: !complete,
+            undeclared: undeclared.collect(),
             notices,
         })
     }

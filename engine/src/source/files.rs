@@ -95,6 +95,20 @@ impl InputPath {
         }
     }
 
+    pub fn of_file(path: &Path) -> Result<Self> {
+        let shown: Arc<str> = path.to_string_lossy().into();
+        Self::regular(shown.clone(), shown, path.into())
+    }
+
+    /// Keeps appends out until the lock is dropped, and takes the file as it is now.
+    pub fn lock_shared(&mut self) -> Result<File> {
+        let file = File::open(&self.path).map_err(|error| self.read_error(&error))?;
+        // Where there are no locks, a reader can do no better than to go on.
+        let _ = file.lock_shared();
+        *self = Self::regular(self.name.clone(), self.shown.clone(), self.path.clone())?;
+        Ok(file)
+    }
+
     fn regular(name: Arc<str>, shown: Arc<str>, path: PathBuf) -> Result<Self> {
         let metadata = fs::metadata(&path).map_err(|error| Error::io("read", &path, &error))?;
         Ok(Self { name, shown, length: metadata.len(), modified: metadata.modified().ok(), path })
@@ -136,7 +150,8 @@ impl InputPath {
     }
 
     /// The file itself, or a decompressed copy of it.
-    pub fn decompressed(self, spools: &Spools) -> Result<Self> {
+    pub fn decompressed(mut self, spools: &Spools) -> Result<Self> {
+        let _lock = self.lock_shared()?;
         match self.stream()? {
             (stream, true) => Self::regular(
                 self.name,

@@ -1,5 +1,6 @@
 //! Sources: files that become tables. To add a format, implement [`Format`] and list it in [`KINDS`].
 
+mod adopt;
 mod align;
 mod dsv;
 mod files;
@@ -7,6 +8,7 @@ mod parquet;
 mod raw;
 mod scan;
 mod shape;
+mod sorted;
 mod table;
 mod text;
 
@@ -14,28 +16,40 @@ use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
+use rawflow_formats::order::SortKey;
 use serde::Deserialize;
 
+use self::adopt::Undeclared;
+pub(crate) use self::adopt::{Adopting, adopt};
+pub(crate) use self::align::Alignment;
 pub(crate) use self::files::{InputPath, Spools};
+pub(crate) use self::raw::MappedRaw;
 pub(crate) use self::scan::{Scan, share};
+pub(crate) use self::sorted::Reading;
+use self::sorted::StoredOrder;
 pub(crate) use self::table::Table;
 use crate::job::{Kinds, Options, Value};
-use crate::parallel::{Morsels, Pool};
+use crate::memory::Resources;
+use crate::parallel::Morsels;
 use crate::{Error, Result};
 
 pub(crate) const KINDS: Kinds<Source> = &[
     ("dsv", |options| Source::new(options, dsv::options)),
-    ("raw", |options| Source::new(options, |_, _| Ok(raw::Raw))),
+    ("raw", |options| Source::new(options, |options, _| options.take::<raw::Raw>())),
     ("parquet", |options| Source::new(options, |_, _| Ok(parquet::Parquet))),
 ];
+
+const WHOLE_FILE: Range<u64> = 0..u64::MAX;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Source {
     paths: Vec<String>,
     shared: SharedOptions,
     format: Arc<dyn Format>,
+    /// Types that undeclared columns have [adopted](adopt).
+    pub adopted: Vec<(String, DataType)>,
 }
 
 /// The options of every file source.
@@ -45,11 +59,12 @@ struct SharedOptions {
     allow_empty: bool,
     file_column: Option<String>,
     missing_columns: MissingColumns,
+    sorted_by: Vec<SortKey>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum MissingColumns {
+pub(crate) enum MissingColumns {
     #[default]
     Fail,
     NullFill,
@@ -64,17 +79,18 @@ impl Source {
         let at_path = |error: Error| error.at(options.node.place_of("path"));
         paths.iter().try_for_each(|path| crate::job::check_local(path)).map_err(at_path)?;
         let format = Arc::new(format(options, paths.first().map_or("", String::as_str))?);
-        Ok(Self { paths, shared: options.take()?, format })
+        Ok(Self { paths, shared: options.take()?, format, adopted: Vec::new() })
     }
 }
 
 /// What a format is given to open a source's files with.
 #[derive(Clone, Copy)]
 pub(crate) struct Opening<'a> {
-    pub pool: &'a Pool,
+    pub resources: &'a Resources,
     pub spools: &'a Spools,
     /// Whether to look at every row before choosing types, and not only the first ones.
     pub see_all: bool,
+    pub adopted: &'a [(String, DataType)],
 }
 
 /// A source's files, opened.
@@ -88,6 +104,7 @@ struct Opened {
     is_guess: bool,
     /// Whether only some rows were looked at, so that more could change a type or how it is spelt.
     is_sampled: bool,
+    undeclared: Vec<Undeclared>,
     notices: Vec<String>,
 }
 
@@ -118,6 +135,11 @@ trait InputFile: Send + Sync {
 
     /// Whether parts of the file can be read without those before them.
     fn splits(&self) -> bool;
+
+    /// The order that the file says its rows are in.
+    fn order(&self) -> Option<&StoredOrder> {
+        None
+    }
 
     fn morsels(self: Arc<Self>, request: Request) -> Result<Morsels>;
 

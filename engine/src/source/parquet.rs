@@ -54,7 +54,7 @@ impl Format for Parquet {
     }
 
     fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened> {
-        let files = opening.pool.map(paths, |path| {
+        let files = opening.resources.pool.map(paths, |path| {
             let path = path.decompressed(opening.spools)?;
             let bytes = path.map()?.all();
             Ok(Arc::new(File { metadata: guarded(&path, || load(&bytes))?, path }) as _)

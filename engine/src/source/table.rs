@@ -11,25 +11,31 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt, split_conjunction};
+use parking_lot::Mutex;
 use rawflow_formats::text::type_name;
 
-use super::align::Alignment;
-use super::{InputFile, MissingColumns, Opening, Request, Source, files};
+use super::sorted::TableOrder;
+use super::{Alignment, InputFile, MissingColumns, Opening, Request, Source, Undeclared, files};
 use crate::log::counted;
-use crate::parallel::{Morsel, Morsels, Pool, or_failure};
+use crate::memory::Resources;
+use crate::parallel::{Morsel, Morsels, or_failure};
 use crate::{Error, Result, names, types};
 
 pub(crate) struct Table {
     pub(super) format: &'static str,
-    pub(super) pool: Pool,
+    pub(super) resources: Resources,
     pub(super) files: Vec<TableFile>,
     pub schema: SchemaRef,
+    pub(super) order: Option<TableOrder>,
     /// Whether the last column is each row's file name.
     has_file_column: bool,
     /// Whether rows not yet seen could change a column's type.
     pub is_guess: bool,
     /// Whether they could change anything about how it is read.
     pub is_sampled: bool,
+    pub(super) undeclared: Vec<Undeclared>,
+    /// The types that some of those should have in another attempt.
+    pub wishes: Mutex<Vec<(String, DataType)>>,
     notices: Vec<String>,
     pub rows_read: AtomicU64,
 }
@@ -37,7 +43,7 @@ pub(crate) struct Table {
 pub(super) struct TableFile {
     pub file: Arc<dyn InputFile>,
     /// For each of the table's columns, its place in this file.
-    places: Vec<Option<usize>>,
+    pub places: Vec<Option<usize>>,
 }
 
 impl std::fmt::Debug for Table {
@@ -64,7 +70,7 @@ impl Table {
     pub fn open(source: &Source, folder: &Path, opening: &Opening) -> Result<Self> {
         let paths = files::expand(&source.paths, folder, source.shared.allow_empty, opening.spools)?;
         let first = paths.first().map(|path| path.shown.clone());
-        let opened = source.format.open(paths, opening)?;
+        let opened = source.format.open(paths, &Opening { adopted: &source.adopted, ..*opening })?;
         // A delivery that was cut off must not replace yesterday's output with nothing.
         if let (Some(first), [], false) = (first, &opened.files[..], source.shared.allow_empty || opened.is_described) {
             return Err(Error::failed(format!("{first} is empty, and so has no columns"))
@@ -124,17 +130,26 @@ impl Table {
             }
             fields.push(Field::new(name, DataType::Utf8, true));
         }
+        let schema = Arc::new(Schema::new(fields));
+        let sorted_by = if files.is_empty() { &[][..] } else { &source.shared.sorted_by };
         Ok(Self {
             format: source.format.name(),
-            pool: opening.pool.clone(),
+            resources: opening.resources.clone(),
+            order: TableOrder::new(&files, &schema, sorted_by)?,
             files,
-            schema: Arc::new(Schema::new(fields)),
+            schema,
+            undeclared: opened.undeclared,
+            wishes: Mutex::default(),
             has_file_column: source.shared.file_column.is_some(),
             is_guess: opened.is_guess,
             is_sampled: opened.is_sampled,
             notices: opened.notices,
             rows_read: AtomicU64::new(0),
         })
+    }
+
+    pub fn has_blank_column(&self) -> bool {
+        self.undeclared.iter().any(|column| column.is_blank)
     }
 
     pub fn format(&self) -> &'static str {

@@ -5,15 +5,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
-};
-use futures::{StreamExt, TryStreamExt, stream};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{StreamExt, stream};
+
+use super::{batches, one_partition, record_stream};
 
 #[derive(Debug)]
 pub(crate) struct ConcatExec {
@@ -23,14 +21,7 @@ pub(crate) struct ConcatExec {
 
 impl ConcatExec {
     pub fn new(inputs: Vec<Arc<dyn ExecutionPlan>>, schema: SchemaRef) -> Self {
-        let one = Partitioning::UnknownPartitioning(1);
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema),
-            one,
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
-        Self { inputs, properties: Arc::new(properties) }
+        Self { inputs, properties: one_partition(EquivalenceProperties::new(schema)) }
     }
 }
 
@@ -66,8 +57,7 @@ impl ExecutionPlan for ConcatExec {
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (schema, inputs) = (self.schema(), stream::iter(self.inputs.clone()));
-        let batches = inputs.map(move |input| execute_stream(input, context.clone())).try_flatten();
-        let batches = batches.map(move |batch| crate::types::conform(&batch?, &schema).map_err(DataFusionError::from));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+        let rows = inputs.flat_map(move |input| batches(input, context.clone()));
+        Ok(record_stream(self.schema(), rows.map(move |batch| crate::types::conform(&batch?, &schema)).boxed()))
     }
 }

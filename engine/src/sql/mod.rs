@@ -2,11 +2,16 @@
 
 mod concat;
 mod exact;
+mod hash_join;
+mod merge_join;
 mod order;
+mod plan;
 mod query;
 mod session;
 mod spelling;
 mod using;
 
+pub(crate) use hash_join::BudgetedJoinExec;
+pub(crate) use plan::{Plan, batches, fed, one_partition, record_stream, visit_each};
 pub(crate) use query::{Query, Relation};
 pub(crate) use session::Session;

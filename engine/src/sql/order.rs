@@ -1,12 +1,12 @@
-//! Decides where rows may lose their order.
+//! Decides where rows keep their order, and puts our own sorts and joins in the place of DataFusion's.
 //!
-//! A scan is one partition in file order, decoded in parallel. Filters, projections, limits and windows keep
-//! or depend on that order, and it makes a sort's ties fall the same way in every run. Under a join or an aggregate nothing does, and the scan is spread over
-//! partitions so that the operator runs on every core.
+//! A scan is one partition in file order, decoded in parallel. Filters, projections, limits, windows and sorts keep or
+//! depend on that order. Under a hash join or an aggregate nothing does, and the rows are spread over partitions so
+//! that the operator runs on every core.
 
 use std::sync::Arc;
 
-use datafusion::common::JoinType;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -14,30 +14,87 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
-use datafusion::physical_plan::{ExecutionPlan, Partitioning};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
 use super::concat::ConcatExec;
+use super::merge_join::{filtered_side, on_stored_order};
+use super::{BudgetedJoinExec, Plan};
+use crate::memory::Resources;
+use crate::order::{Operation, OrderExec, has_order};
 use crate::source::Scan;
 
-type Plan = Arc<dyn ExecutionPlan>;
-
+/// Runs before DataFusion's rules, which would drop a sort that only orders the ties of another.
 #[derive(Debug)]
-pub(super) struct SpreadScans;
+pub(super) struct ArrangeRows(pub Resources);
 
-impl PhysicalOptimizerRule for SpreadScans {
+/// Runs after them, for the sorts that they added and the hash joins that they settled on.
+#[derive(Debug)]
+pub(super) struct KeepToBudget(pub Resources);
+
+impl PhysicalOptimizerRule for ArrangeRows {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        spread(plan, true, config)
+        let plan = plan.transform_up(|plan| Ok(Transformed::yes(use_stored_order(own_sort(plan, &self.0)?, &self.0)?)));
+        spread(plan.data()?, true, config)
     }
 
     fn name(&self) -> &str {
-        "spread_scans"
+        "arrange_rows"
     }
 
     fn schema_check(&self) -> bool {
         true
+    }
+}
+
+impl PhysicalOptimizerRule for KeepToBudget {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        plan.transform_up(|plan| Ok(Transformed::yes(BudgetedJoinExec::plan(own_sort(plan, &self.0)?, &self.0)?)))
+            .data()
+    }
+
+    fn name(&self) -> &str {
+        "keep_to_budget"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+fn own_sort(plan: Plan, resources: &Resources) -> Result<Plan> {
+    let Some(sort) = plan.downcast_ref::<SortExec>().filter(|_| plan.output_partitioning().partition_count() == 1)
+    else {
+        return Ok(plan);
+    };
+    let sorted = OrderExec::sort_with(sort.input().clone(), sort.expr().to_vec(), false, sort.fetch(), resources)?;
+    Ok(sort.fetch().into_iter().fold(sorted, |plan, limit| Arc::new(GlobalLimitExec::new(plan, 0, Some(limit)))))
+}
+
+/// A stable sort of a union is a merge of its inputs, each sorted. That is less work if any is in order already.
+fn use_stored_order(plan: Plan, resources: &Resources) -> Result<Plan> {
+    if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+        return Ok(on_stored_order(join, resources)?.unwrap_or(plan));
+    }
+    if let Some(union) = plan.downcast_ref::<UnionExec>() {
+        // A union claims the order that its inputs share, which only holds within each of its partitions.
+        return Ok(Arc::new(ConcatExec::new(union.inputs().clone(), plan.schema())));
+    }
+    let is_sort = |exec: &&OrderExec| matches!(exec.operation, Operation::Sort { .. });
+    let (Some(sort), [union]) = (plan.downcast_ref::<OrderExec>().filter(is_sort), &plan.children()[..]) else {
+        return Ok(plan);
+    };
+    if !union.is::<ConcatExec>() || !union.children().into_iter().any(|input| has_order(input, &sort.keys)) {
+        return Ok(plan);
+    }
+    let merged = OrderExec::merge(union.children().into_iter().cloned().collect(), sort.keys.clone(), resources)?;
+    match sort.operation {
+        Operation::Sort { distinct: true, .. } => replace_children_if_necessary(plan.clone(), vec![merged]),
+        _ => Ok(merged),
     }
 }
 
@@ -47,37 +104,35 @@ fn sees_order(aggregate: &AggregateExec) -> bool {
     aggregate.aggr_expr().iter().any(|function| IN_ORDER.contains(&function.fun().name()))
 }
 
-/// Whether a join only picks among one side's rows, as `where x in (select ...)` does.
-fn is_filter(join: &HashJoinExec) -> bool {
-    !matches!(join.join_type(), JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full)
-}
-
 fn spread(mut plan: Plan, in_order: bool, config: &ConfigOptions) -> Result<Plan> {
     let partitions = config.execution.target_partitions;
-    if Scan::of(&plan).is_some() && !in_order && partitions > 1 {
-        return match plan.repartitioned(partitions, config)? {
-            Some(split) => Ok(split),
-            None => Ok(Arc::new(RepartitionExec::try_new(plan, Partitioning::RoundRobinBatch(partitions))?)),
-        };
+    let dealt = |plan: Plan| match in_order || partitions == 1 {
+        true => Ok(plan),
+        false => Ok(Arc::new(RepartitionExec::try_new(plan, Partitioning::RoundRobinBatch(partitions))?) as Plan),
+    };
+    if let (Some(scan), false) = (Scan::in_any_order(&plan), in_order) {
+        let split = if partitions > 1 { scan.repartitioned(partitions, config)? } else { None };
+        return split.map_or_else(|| dealt(scan), Ok);
     }
     let inputs_in_order = if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
         sees_order(aggregate)
     } else if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
-        let keeps_order = in_order && is_filter(join);
+        let keeps_order = in_order && filtered_side(join).is_some();
         if keeps_order {
             plan =
                 join.builder().with_partition_mode(PartitionMode::CollectLeft).recompute_properties().build_exec()?;
         }
         keeps_order
-    } else if plan.is::<FilterExec>() || plan.is::<ProjectionExec>() || plan.is::<UnionExec>() {
+    } else if plan.is::<FilterExec>() || plan.is::<ProjectionExec>() || plan.is::<ConcatExec>() {
         in_order
     } else {
         true
     };
     let inputs = plan.children().into_iter().map(|input| spread(input.clone(), inputs_in_order, config));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
-    if plan.is::<UnionExec>() && in_order {
-        return Ok(Arc::new(ConcatExec::new(inputs, plan.schema())));
+    if plan.is::<ConcatExec>() && !in_order {
+        return UnionExec::try_new(inputs);
     }
-    replace_children_if_necessary(plan, inputs)
+    let plan = replace_children_if_necessary(plan, inputs)?;
+    if plan.is::<OrderExec>() { dealt(plan) } else { Ok(plan) }
 }

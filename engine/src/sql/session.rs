@@ -18,6 +18,8 @@ use datafusion::sql::sqlparser::ast;
 use super::spelling::Spellings;
 use super::{Query, Relation};
 use crate::job::Params;
+use crate::memory::Resources;
+use crate::order::{AnchorConditions, Planning};
 use crate::{Result, names};
 
 pub(crate) struct Session {
@@ -26,13 +28,13 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn new(threads: usize) -> Self {
-        let mut config = SessionConfig::new().with_target_partitions(threads);
+    pub fn new(resources: &Resources) -> Result<Self> {
+        let mut config = SessionConfig::new().with_target_partitions(resources.pool.threads());
         let options = config.options_mut();
         options.sql_parser.enable_ident_normalization = false;
         options.sql_parser.parse_float_as_decimal = true;
         options.sql_parser.map_string_types_to_utf8view = false;
-        // Rows keep their order unless `order::SpreadScans` finds that nothing depends on it.
+        // Rows keep their order unless `order::ArrangeRows` finds that nothing depends on it.
         options.sql_parser.enable_subquery_sort_elimination = false;
         options.optimizer.enable_round_robin_repartition = false;
         options.optimizer.repartition_file_scans = false;
@@ -45,13 +47,17 @@ impl Session {
         options.optimizer.enable_join_dynamic_filter_pushdown = false;
         options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         let mut rules = PhysicalOptimizer::new().rules;
-        rules.insert(0, Arc::new(super::order::SpreadScans));
+        rules.insert(0, Arc::new(super::order::ArrangeRows(resources.clone())));
+        rules.push(Arc::new(super::order::KeepToBudget(resources.clone())));
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();
+        let builder = builder.with_runtime_env(crate::memory::runtime(resources)?);
+        let builder = builder.with_query_planner(Arc::new(Planning(resources.clone())));
         let builder = builder.with_physical_optimizer_rules(rules).with_type_planner(Arc::new(Timestamps));
+        let builder = builder.with_analyzer_rule(Arc::new(AnchorConditions));
         let state = builder.with_analyzer_rule(Arc::new(super::exact::ExactArithmetic)).build();
         let context = SessionContext::new_with_state(state);
         // Taking the state fixes `now()`, once for the whole job.
-        Self { state: context.state(), context }
+        Ok(Self { state: context.state(), context })
     }
 
     pub fn task_context(&self) -> Arc<TaskContext> {

@@ -1,16 +1,17 @@
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::Buffer;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use arrow::ipc::convert::fb_to_schema;
 use arrow::ipc::reader::{RecordBatchDecoder, read_dictionary};
-use arrow::ipc::{Block, Message, root_as_footer_with_opts, root_as_message};
+use arrow::ipc::{Block, CompressionType, Message, root_as_footer_with_opts, root_as_message};
 
 use super::check::{Unchecked, is_flat};
-use super::{CONTINUATION, MAGIC};
+use super::footer::MOVED_KEY;
+use super::{CONTINUATION, Compression, Footer, MAGIC};
 use crate::{Error, Result};
 
 type Dictionaries = Arc<HashMap<i64, ArrayRef>>;
@@ -23,6 +24,8 @@ pub struct RawFile {
     schema: SchemaRef,
     /// Each batch's bytes, and the dictionaries in force there.
     batches: Vec<(Range<usize>, Dictionaries)>,
+    /// A stream has none.
+    footer: Option<Footer>,
 }
 
 pub(super) fn damaged(what: impl std::fmt::Display) -> Error {
@@ -43,6 +46,26 @@ fn message(bytes: &[u8]) -> Result<Option<(Message<'_>, Range<usize>)>> {
     let body =
         usize::try_from(message.bodyLength()).ok().filter(|&body| body <= bytes.len() - start).ok_or_else(cut)?;
     Ok(Some((message, start..start + body)))
+}
+
+/// Where a file's first message ends. Writers pad the magic before it to 8 bytes, or to 64.
+fn schema_end(bytes: &[u8]) -> usize {
+    let start = (8..=64).step_by(8).find(|&at| bytes.get(at..at + 4).is_some_and(|word| word != [0; 4])).unwrap_or(8);
+    match message(&bytes[start..]) {
+        Ok(Some((first, body))) if first.header_as_schema().is_some() => start + body.end,
+        // Some writers leave out the length before it. Such a file can be read by its footer, and not added to.
+        _ => MAGIC.len(),
+    }
+}
+
+/// Decodes one uncompressed message that an [`Encoder`](super::Encoder) of this schema made.
+pub fn decode(bytes: &Buffer, schema: &SchemaRef) -> Result<RecordBatch> {
+    let (message, body) = parts(bytes)?;
+    let header = message.header_as_record_batch().ok_or_else(|| damaged("a batch is missing"))?;
+    let (all_flat, none) = (schema.fields().iter().all(|field| is_flat(field.data_type())), HashMap::new());
+    RecordBatchDecoder::try_new(&body, header, schema.clone(), &none, &message.version())
+        .and_then(|decoder| Unchecked::decode(decoder, all_flat))?
+        .slice(0..header.length() as usize)
 }
 
 impl RawFile {
@@ -74,9 +97,14 @@ impl RawFile {
         // Only padding and the end-of-stream marker may be unaccounted for. The schema is as long as in the footer.
         let blocks = footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten();
         let listed = blocks.filter_map(|block| place(block).ok()).map(|place| place.end).max();
-        if start > listed.unwrap_or(before.len() - start + 128) + 72 {
+        let entry = |entry: arrow::ipc::KeyValue| Some((entry.key()?.to_owned(), entry.value()?.to_owned()));
+        let mut metadata: BTreeMap<_, _> = footer.custom_metadata().into_iter().flatten().filter_map(entry).collect();
+        if metadata.remove(MOVED_KEY).is_none() && start > listed.unwrap_or(before.len() - start + 128) + 72 {
             return Err(damaged("its footer does not list all of its batches"));
         }
+        let end = listed.unwrap_or_else(|| schema_end(&bytes)) as u64;
+        let blocks = footer.recordBatches().into_iter().flatten().copied().collect();
+        file.footer = Some(Footer { schema: file.schema.clone(), blocks, metadata, end });
         Ok(file)
     }
 
@@ -103,7 +131,7 @@ impl RawFile {
         if !schema.endianness().equals_to_target_endianness() {
             return Err(Error::new("this Arrow file has another byte order than this machine"));
         }
-        Ok(Self { bytes: bytes.clone(), schema: Arc::new(fb_to_schema(schema)), batches: Vec::new() })
+        Ok(Self { bytes: bytes.clone(), schema: Arc::new(fb_to_schema(schema)), batches: Vec::new(), footer: None })
     }
 
     fn bytes_at(&self, place: Range<usize>) -> Buffer {
@@ -119,6 +147,26 @@ impl RawFile {
 
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
+    }
+
+    pub fn footer(&self) -> Option<&Footer> {
+        self.footer.as_ref()
+    }
+
+    /// Whether more messages can follow its own.
+    pub fn can_be_appended_to(&self) -> bool {
+        let is_dictionary = |field: &&arrow::datatypes::Field| matches!(field.data_type(), DataType::Dictionary(..));
+        self.footer.as_ref().is_some_and(|footer| footer.end.is_multiple_of(8))
+            && !self.schema.flattened_fields().iter().any(is_dictionary)
+    }
+
+    pub fn compression(&self, batch: usize) -> Result<Compression> {
+        let bytes = self.bytes_at(self.place(batch));
+        Ok(match parts(&bytes)?.0.header_as_record_batch().and_then(|header| header.compression()) {
+            Some(compression) if compression.codec() == CompressionType::ZSTD => Compression::Zstd,
+            Some(_) => Compression::Lz4,
+            None => Compression::None,
+        })
     }
 
     pub fn batch_count(&self) -> usize {

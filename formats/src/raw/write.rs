@@ -1,13 +1,12 @@
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::convert::IpcSchemaEncoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder};
-use arrow::ipc::{Block, CompressionType, FooterBuilder, MetadataVersion};
+use arrow::ipc::{Block, CompressionType, MetadataVersion};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{CONTINUATION, MAGIC};
+use super::{CONTINUATION, Footer, MAGIC, Sorting, trailer};
 use crate::Result;
 
 const ALIGNMENT: usize = 64;
@@ -69,47 +68,50 @@ impl Encoder {
         bytes.resize(if is_stream { 0 } else { ALIGNMENT }, 0);
         bytes.extend(self.stream()?.finish()?.iter().flat_map(|piece| piece.iter()));
         bytes.truncate(bytes.len() - END_OF_STREAM.len());
-        Ok((Framer { schema: self.schema.clone(), blocks: Vec::new(), length: bytes.len(), is_stream }, bytes))
+        let (schema, end) = (self.schema.clone(), bytes.len() as u64);
+        let footer = Footer { schema, blocks: Vec::new(), metadata: Default::default(), end };
+        Ok((Framer { footer, is_stream }, bytes))
     }
 }
 
 const END_OF_STREAM: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
 
+/// What follows the last message of a file.
+pub(super) fn ending(footer: &Footer) -> Vec<u8> {
+    let footer = footer.bytes();
+    [&END_OF_STREAM[..], &footer, &trailer(footer.len())].concat()
+}
+
 /// Remembers where one file's messages lie, for its footer.
 pub struct Framer {
-    schema: SchemaRef,
-    blocks: Vec<Block>,
-    length: usize,
+    footer: Footer,
     is_stream: bool,
 }
 
 impl Framer {
-    /// Notes that this message is written next.
-    pub fn add(&mut self, message: &Message) {
-        let mut stated = message.0.iter().flat_map(|piece| piece.iter()).skip(CONTINUATION.len());
-        let metadata = 8 + i32::from_le_bytes(std::array::from_fn(|_| stated.next().copied().unwrap_or(0)));
-        let length: usize = message.0.iter().map(|piece| piece.len()).sum();
-        self.blocks.push(Block::new(self.length as i64, metadata, length as i64 - i64::from(metadata)));
-        self.length += length;
+    /// For messages that are to be [appended](super::append) to a file.
+    pub fn after(footer: Footer) -> Self {
+        Self { footer, is_stream: false }
     }
 
-    /// The file's last bytes.
-    pub fn ending(&self) -> Vec<u8> {
-        if self.is_stream {
-            return END_OF_STREAM.to_vec();
-        }
-        let mut builder = flatbuffers::FlatBufferBuilder::new();
-        let dictionaries = builder.create_vector::<Block>(&[]);
-        let blocks = builder.create_vector(&self.blocks);
-        let schema = IpcSchemaEncoder::new().schema_to_fb_offset(&mut builder, &self.schema);
-        let mut footer = FooterBuilder::new(&mut builder);
-        footer.add_version(MetadataVersion::V5);
-        footer.add_schema(schema);
-        footer.add_dictionaries(dictionaries);
-        footer.add_recordBatches(blocks);
-        let footer = footer.finish();
-        builder.finish(footer, None);
-        let footer = builder.finished_data();
-        [&END_OF_STREAM, footer, &(footer.len() as i32).to_le_bytes(), MAGIC].concat()
+    /// Notes that this message is written next.
+    pub fn add(&mut self, message: &Message) {
+        let length: usize = message.0.iter().map(|piece| piece.len()).sum();
+        let metadata = message.metadata_length();
+        self.footer.blocks.push(Block::new(self.footer.end as i64, metadata, length as i64 - i64::from(metadata)));
+        self.footer.end += length as u64;
+    }
+
+    /// The file's last bytes. A stream has no place for its order.
+    pub fn ending(&mut self, sorting: Option<&Sorting>) -> Vec<u8> {
+        sorting.into_iter().for_each(|sorting| self.footer.set_sorting(sorting));
+        if self.is_stream { END_OF_STREAM.to_vec() } else { ending(&self.footer) }
+    }
+}
+
+impl Message {
+    fn metadata_length(&self) -> i32 {
+        let mut stated = self.0.iter().flat_map(|piece| piece.iter()).skip(CONTINUATION.len());
+        8 + i32::from_le_bytes(std::array::from_fn(|_| stated.next().copied().unwrap_or(0)))
     }
 }

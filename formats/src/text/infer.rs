@@ -188,6 +188,10 @@ impl Evidence {
         !self.boolean && self.times.is_none() && self.numbers == [None; 2] && self.moments == [None; 2]
     }
 
+    pub(super) fn is_blank(&self) -> bool {
+        !self.seen
+    }
+
     pub fn observe_all(&mut self, cells: &Cells, style: &Style) {
         for row in 0..cells.rows {
             if self.is_final() {

@@ -13,6 +13,8 @@ pub struct ColumnSpec {
     pub name: String,
     pub data_type: DataType,
     pub declared: bool,
+    /// Whether every row has been seen, and none has a value.
+    pub is_blank: bool,
     pub(super) style: Style,
     /// What the rows seen suggest, whether or not the type is declared.
     pub(super) conclusion: Conclusion,
@@ -34,6 +36,7 @@ impl ColumnSpec {
             Self {
                 name,
                 declared: declared.is_some(),
+                is_blank: complete && evidence.is_blank(),
                 data_type: declared.unwrap_or_else(|| conclusion.data_type.clone()),
                 style: style.clone(),
                 conclusion,

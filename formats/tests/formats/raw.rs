@@ -39,7 +39,7 @@ proptest! {
             framer.add(&message);
             message.0.iter().for_each(|piece| bytes.extend_from_slice(piece));
         }
-        bytes.extend(framer.ending());
+        bytes.extend(framer.ending(None));
 
         let theirs: Result<Vec<_>, _> = match is_stream {
             true => StreamReader::try_new(&bytes[..], None).unwrap().collect(),

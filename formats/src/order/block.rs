@@ -1,0 +1,170 @@
+//! A batch whose rows can be compared by their keys.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::SortOptions;
+
+use super::column::{Column, Values};
+
+/// A column whose type is its own [`comparable_type`](super::comparable_type), and its direction.
+#[derive(Debug, Clone, Copy)]
+pub struct Key {
+    pub column: usize,
+    pub options: SortOptions,
+}
+
+pub struct Block {
+    batch: RecordBatch,
+    pub(super) columns: Vec<Column>,
+    pub(super) keys: Arc<[Key]>,
+}
+
+/// Some of a block's rows.
+#[derive(Clone)]
+pub struct Part {
+    pub block: Arc<Block>,
+    pub rows: Range<usize>,
+}
+
+#[inline]
+fn value<'a>(offsets: &[i32], bytes: &'a [u8], row: usize) -> &'a [u8] {
+    &bytes[offsets[row] as usize..offsets[row + 1] as usize]
+}
+
+#[inline]
+fn compare_values(one: &Column, row: usize, other: &Column, other_row: usize, options: SortOptions) -> Ordering {
+    let (is_null, other_is_null) = (one.is_null(row), other.is_null(other_row));
+    if is_null || other_is_null {
+        return if options.nulls_first { other_is_null.cmp(&is_null) } else { is_null.cmp(&other_is_null) };
+    }
+    let ordering = match (one.values(), other.values()) {
+        (Values::Int32(one), Values::Int32(other)) => one[row].cmp(&other[other_row]),
+        (Values::Int64(one), Values::Int64(other)) => one[row].cmp(&other[other_row]),
+        (Values::Int128(one), Values::Int128(other)) => one[row].cmp(&other[other_row]),
+        (Values::Bytes(offsets, bytes), Values::Bytes(other_offsets, other_bytes)) => {
+            value(offsets, bytes, row).cmp(value(other_offsets, other_bytes, other_row))
+        }
+        _ => unreachable!("keys that are compared have one comparable type"),
+    };
+    if options.descending { ordering.reverse() } else { ordering }
+}
+
+/// Settles by one more key the steps that earlier keys left equal, without a branch.
+fn settle<T: Ord>(steps: &mut [Ordering], values: &[T], descending: bool) {
+    let (before, after) = if descending { (&values[1..], values) } else { (values, &values[1..]) };
+    for (step, (before, after)) in steps.iter_mut().zip(before.iter().zip(after)) {
+        *step = step.then(before.cmp(after));
+    }
+}
+
+impl Block {
+    pub fn new(batch: RecordBatch, keys: Arc<[Key]>) -> Arc<Self> {
+        Arc::new(Self { columns: batch.columns().iter().map(Column::new).collect(), batch, keys })
+    }
+
+    pub fn batch(&self) -> &RecordBatch {
+        &self.batch
+    }
+
+    pub fn rows(&self) -> usize {
+        self.batch.num_rows()
+    }
+
+    /// The two blocks have keys of the same types and directions.
+    #[inline]
+    pub fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
+        for (key, other_key) in self.keys.iter().zip(&*other.keys) {
+            let (column, other_column) = (&self.columns[key.column], &other.columns[other_key.column]);
+            let ordering = compare_values(column, row, other_column, other_row, key.options);
+            if ordering.is_ne() {
+                return ordering;
+            }
+        }
+        Ordering::Equal
+    }
+
+    pub fn has_null_key(&self, row: usize) -> bool {
+        self.keys.iter().any(|key| self.columns[key.column].is_null(row))
+    }
+}
+
+impl Part {
+    pub fn whole(block: Arc<Block>) -> Self {
+        Self { rows: 0..block.rows(), block }
+    }
+
+    /// The bytes of its values, which is the same however its rows are laid out.
+    pub fn size(&self) -> usize {
+        self.block.columns.iter().map(|column| column.size(self.rows.clone())).sum()
+    }
+
+    /// No row is larger than this.
+    pub(super) fn widest(&self) -> usize {
+        let columns = self.block.columns.iter().filter(|_| !self.rows.is_empty());
+        columns.map(|column| column.widest(self.rows.clone())).sum()
+    }
+
+    pub fn batch(&self) -> RecordBatch {
+        self.block.batch.slice(self.rows.start, self.rows.len())
+    }
+
+    /// Takes away the first rows, and returns them.
+    pub fn split_off_first(&mut self, count: usize) -> Self {
+        self.rows.start += count;
+        Self { block: self.block.clone(), rows: self.rows.start - count..self.rows.start }
+    }
+
+    pub fn first(&self) -> Self {
+        Self { block: self.block.clone(), rows: self.rows.start..self.rows.start + 1 }
+    }
+
+    pub fn last(&self) -> Self {
+        Self { block: self.block.clone(), rows: self.rows.end - 1..self.rows.end }
+    }
+
+    /// How its last row compares with the first of `next`. Neither is empty.
+    pub fn step_to(&self, next: &Self) -> Ordering {
+        self.block.compare(self.rows.end - 1, &next.block, next.rows.start)
+    }
+
+    /// How each row but the last compares with the one after it.
+    pub fn steps(&self) -> Vec<Ordering> {
+        let mut steps = vec![Ordering::Equal; self.rows.len().saturating_sub(1)];
+        for key in self.block.keys.iter() {
+            if !steps.contains(&Ordering::Equal) {
+                break;
+            }
+            let (column, rows, descending) =
+                (&self.block.columns[key.column], self.rows.clone(), key.options.descending);
+            match (column.values(), column.nulls()) {
+                (Values::Int32(values), None) => settle(&mut steps, &values[rows], descending),
+                (Values::Int64(values), None) => settle(&mut steps, &values[rows], descending),
+                (Values::Int128(values), None) => settle(&mut steps, &values[rows], descending),
+                _ => (steps.iter_mut().zip(rows).filter(|(step, _)| step.is_eq()))
+                    .for_each(|(step, row)| *step = compare_values(column, row, column, row + 1, key.options)),
+            }
+        }
+        steps
+    }
+
+    /// The first row that belongs before the one that it follows, counted from this part's start.
+    pub fn first_out_of_order(&self) -> Option<usize> {
+        memchr::memchr(1, &Vec::from_iter(self.steps().into_iter().map(|step| step as u8))).map(|step| step + 1)
+    }
+
+    /// Of rows that are in order, how many compare with the first of `bound` in a way that passes.
+    pub fn count_while(&self, bound: &Self, passes: impl Fn(Ordering) -> bool) -> usize {
+        let Range { mut start, mut end } = self.rows;
+        while start < end {
+            let middle = start.midpoint(end);
+            match passes(self.block.compare(middle, &bound.block, bound.rows.start)) {
+                true => start = middle + 1,
+                false => end = middle,
+            }
+        }
+        start - self.rows.start
+    }
+}
