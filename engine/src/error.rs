@@ -143,6 +143,9 @@ impl From<DataFusionError> for Error {
                 }
                 other => Self::invalid(other),
             },
+            DataFusionError::Plan(message) if message.starts_with("null_aware anti join") => {
+                Self::invalid("`not in` cannot take a subquery that refers to the outer query").help("use `not exists`")
+            }
             DataFusionError::Plan(message) | DataFusionError::NotImplemented(message) => {
                 Self { depends_on_types: true, ..Self::invalid(message) }
             }

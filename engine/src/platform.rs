@@ -7,51 +7,62 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
+
+struct Mapping {
+    map: memmap2::Mmap,
+    /// Bytes that nobody uses any more, and whose pages are yet to leave the process.
+    finished: Mutex<Vec<Range<usize>>>,
+}
 
 /// A whole file, mapped for reading.
 #[derive(Clone)]
-pub(crate) struct Mapped(Arc<memmap2::Mmap>);
+pub(crate) struct Mapped(Arc<Mapping>);
 
 /// Some of a mapped file's bytes.
 struct Part(Mapped, Range<usize>);
 
 impl Mapped {
     pub fn new(file: &File) -> io::Result<Self> {
-        // SAFETY: the bytes must not change while they are mapped. rawflow replaces files and never rewrites their
-        // rows; the manual asks the same of other programs while a job reads a file.
-        Ok(Self(Arc::new(unsafe { memmap2::Mmap::map(file) }?)))
+        // SAFETY: the bytes must not change while they are mapped. rawflow never rewrites a file's rows; the manual
+        // asks the same of other programs while a job reads a file.
+        Ok(Self(Arc::new(Mapping { map: unsafe { memmap2::Mmap::map(file) }?, finished: Mutex::default() })))
     }
 
     pub fn all(&self) -> Bytes {
-        self.part(0..self.0.len())
+        self.part(0..self.0.map.len())
     }
 
-    /// Bytes whose pages leave the process when they are dropped: by each thread as it goes, not by one at the end.
+    /// Bytes whose pages leave the process after they are dropped: as the threads go, not by one at the end. That is
+    /// left to the next reader, because the last user is often a writer for which others wait.
     pub fn part(&self, range: Range<usize>) -> Bytes {
+        let finished = std::mem::take(&mut *self.0.finished.lock());
+        #[cfg(target_os = "linux")]
+        for Range { start, end } in finished {
+            // SAFETY: the mapping is shared and read-only, so a page that is touched again has the same bytes.
+            let _ =
+                unsafe { self.0.map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
+        }
+        #[cfg(not(target_os = "linux"))]
+        drop(finished);
         Bytes::from_owner(Part(self.clone(), range))
     }
+}
 
-    /// Says that all of these bytes are about to be read, which spares a fault for every few pages.
-    pub fn expect(&self, range: Range<usize>) {
-        #[cfg(target_os = "linux")]
-        let _ = self.0.advise_range(memmap2::Advice::PopulateRead, range.start, range.len());
-        #[cfg(not(target_os = "linux"))]
-        let _ = range;
-    }
+/// Maps the pages of these bytes now, so that a writer need not stop for them. The system maps 64 KiB at a time.
+pub(crate) fn touch(bytes: &[u8]) {
+    std::hint::black_box(bytes.iter().step_by(32 << 10).chain(bytes.last()).fold(0, |all, byte| all ^ byte));
 }
 
 impl AsRef<[u8]> for Part {
     fn as_ref(&self) -> &[u8] {
-        &self.0.0[self.1.clone()]
+        &self.0.0.map[self.1.clone()]
     }
 }
 
 impl Drop for Part {
     fn drop(&mut self) {
-        #[cfg(target_os = "linux")]
-        // SAFETY: the mapping is shared and read-only, so a page that is touched again comes back with the same bytes.
-        let _ =
-            unsafe { self.0.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, self.1.start, self.1.len()) };
+        self.0.0.finished.lock().push(self.1.clone());
     }
 }
 

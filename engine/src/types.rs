@@ -27,6 +27,21 @@ pub(crate) fn plain(data_type: &DataType) -> DataType {
     }
 }
 
+/// Whether two plain types hold the same values. A zone only says how an instant is shown.
+pub(crate) fn are_alike(one: &DataType, other: &DataType) -> bool {
+    use DataType::*;
+    let alike = |one: &FieldRef, other: &FieldRef| are_alike(one.data_type(), other.data_type());
+    match (one, other) {
+        (Timestamp(unit, Some(_)), Timestamp(other, Some(_))) => unit == other,
+        (List(one) | LargeList(one), List(other) | LargeList(other)) => alike(one, other),
+        (Struct(one), Struct(other)) => {
+            one.len() == other.len()
+                && one.iter().zip(other).all(|(one, other)| one.name() == other.name() && alike(one, other))
+        }
+        _ => one == other,
+    }
+}
+
 pub(crate) fn plain_field(field: &Field) -> Field {
     Field::new(field.name(), plain(field.data_type()), true).with_metadata(field.metadata().clone())
 }
@@ -75,7 +90,7 @@ fn digits(data_type: &DataType) -> Option<(i16, i8)> {
 pub(crate) fn common(one: &DataType, other: &DataType) -> Option<DataType> {
     use DataType::*;
     Some(match (plain(one), plain(other)) {
-        (one, other) if one == other => one,
+        (one, other) if are_alike(&one, &other) => one,
         (Null, other) | (other, Null) => other,
         (one, other) if one.is_floating() && other.is_floating() => Float64,
         (one, other) if [&one, &other].iter().all(|of| of.is_integer() && **of != UInt64) => Int64,

@@ -75,7 +75,7 @@ pub(crate) fn checked(morsels: Morsels, layout: Arc<Layout>, claim: Arc<Claim>) 
             let (entry, batch) = match morsel.map(|morsel| layout.widen(&morsel()?)).transpose()? {
                 Some(part) if part.rows.is_empty() => (Entry::Empty, part.batch()),
                 Some(part) => {
-                    let (count, ends) = (part.rows.len(), layout.ends(&part, &part)?);
+                    let (count, ends) = (part.rows.len(), [layout.copy(&part.first())?, layout.copy(&part.last())?]);
                     (Entry::Rows { count, ends, first_out_of_order: part.first_out_of_order() }, part.batch())
                 }
                 None => (Entry::End, RecordBatch::new_empty(layout.stored.clone())),

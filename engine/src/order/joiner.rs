@@ -85,7 +85,7 @@ impl Joiner {
 
     /// Puts aside every right row that has the key of those in the buffer.
     async fn gather_group(&mut self, key: &Part) -> Result<Group> {
-        let ([key, _], mut rows, mut held) = (self.layouts[1].ends(key, key)?, Run::default(), 0);
+        let (key, mut rows, mut held) = (self.layouts[1].copy(key)?, Run::default(), 0);
         let is_needed = match self.join.kind {
             JoinKind::Inner | JoinKind::Left => self.can_match(&key),
             kind => kind == JoinKind::Full,

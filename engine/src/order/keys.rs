@@ -18,7 +18,7 @@ use rawflow_formats::order::{Collation, Collator, SortKey, canonical_floats};
 use rawflow_formats::text::type_name;
 
 use super::OrderExec;
-use crate::sql::Plan;
+use crate::sql::{Plan, is_join};
 use crate::{Error, Result, names, types};
 
 /// Values that are equal where the key's are: a text's collation key, or a float with one zero and one NaN.
@@ -151,7 +151,7 @@ pub(crate) fn key_of(sort: &PhysicalSortExpr) -> SortKey {
 fn is_steady(plan: &Plan) -> bool {
     match plan.downcast_ref::<OrderExec>() {
         Some(exec) if exec.sorts() => true,
-        None if plan.is::<AggregateExec>() || plan.name().ends_with("JoinExec") => false,
+        None if plan.is::<AggregateExec>() || is_join(plan) => false,
         // Its other inputs give one value each.
         None if plan.name() == "ScalarSubqueryExec" => is_steady(plan.children()[0]),
         _ => plan.output_partitioning().partition_count() == 1 && plan.children().into_iter().all(is_steady),

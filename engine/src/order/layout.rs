@@ -75,10 +75,9 @@ impl Layout {
         self.part(RecordBatch::new_empty(self.stored.clone()))
     }
 
-    /// Copies of a part's first and last rows, which keep no large block alive.
-    pub fn ends(&self, first: &Part, last: &Part) -> Result<[Part; 2]> {
-        let copy = |part, row| picked(part, self.stored_width(), [row].into_iter()).map(|batch| self.part(batch));
-        Ok([copy(first, first.rows.start)?, copy(last, last.rows.end - 1)?])
+    /// The same rows, which keep no large block alive.
+    pub fn copy(&self, part: &Part) -> Result<Part> {
+        Ok(self.part(picked(part, self.stored_width(), part.rows.clone())?))
     }
 
     /// Widens batches, on the pool if there is work in that.

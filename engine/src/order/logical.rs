@@ -9,16 +9,13 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchemaRef, JoinType, internal_datafusion_err};
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore, build_join_schema, when,
+    Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore, build_join_schema,
 };
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::{cast, col};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
@@ -137,37 +134,6 @@ impl UserDefinedLogicalNodeCore for Node {
             Some(Vec::from_iter(own.chain(keys).collect::<Option<BTreeSet<_>>>()?))
         };
         self.inputs.iter().enumerate().map(needed).collect()
-    }
-}
-
-/// DataFusion moves a condition without columns under any node of ours. That is wrong for `random() < 0.1` over a join,
-/// so such a condition is made to mention a column.
-#[derive(Debug)]
-pub(crate) struct AnchorConditions;
-
-impl AnalyzerRule for AnchorConditions {
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> DfResult<LogicalPlan> {
-        let anchor = |plan: LogicalPlan| {
-            let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
-            let is_over_ours = filter.input.exists(|node| Ok(matches!(node, LogicalPlan::Extension(_))))?;
-            let Some(column) = filter.input.schema().columns().pop().filter(|_| is_over_ours) else {
-                return Ok(Transformed::no(plan));
-            };
-            plan.map_expressions(|condition| {
-                condition.transform_down(|term| match term.is_volatile_node() {
-                    true => {
-                        let tied = when(Expr::Column(column.clone()).is_null(), term.clone()).otherwise(term)?;
-                        Ok(Transformed::new(tied, true, TreeNodeRecursion::Jump))
-                    }
-                    false => Ok(Transformed::no(term)),
-                })
-            })
-        };
-        plan.transform_up_with_subqueries(anchor).data()
-    }
-
-    fn name(&self) -> &str {
-        "anchor_conditions"
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use rawflow_formats::order::{Part, sorted};
+use rawflow_formats::order::{Part, sorted, sorted_run};
 
 use super::run::{Piece, Run, Spiller};
 use super::{Layout, Parts, merge};
@@ -55,12 +55,13 @@ impl Allotment {
 
 /// Sorts a chunk, and gives its first and last rows too.
 fn sort_chunk(mut parts: Vec<Part>, layout: &Layout, limit: usize) -> Result<(Vec<Part>, [Part; 2])> {
-    let is_sorted = parts.is_sorted_by(|part, next| part.step_to(next).is_le())
-        && parts.iter().all(|part| part.first_out_of_order().is_none());
-    if !is_sorted || limit < parts.iter().map(|part| part.rows.len()).sum() {
+    let is_sorted = Part::follow_on(&parts) && parts.iter().all(|part| part.first_out_of_order().is_none());
+    if limit < parts.iter().map(|part| part.rows.len()).sum() {
         parts = vec![layout.part(sorted(&parts, layout.stored_width(), limit)?)];
+    } else if !is_sorted {
+        parts = vec![sorted_run(&parts)?];
     }
-    let ends = layout.ends(&parts[0], &parts[parts.len() - 1])?;
+    let ends = [layout.copy(&parts[0].first())?, layout.copy(&parts[parts.len() - 1].last())?];
     Ok((parts, ends))
 }
 

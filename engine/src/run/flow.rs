@@ -22,7 +22,7 @@ use crate::parallel::{Batches, Morsel, Work, channel, map_work, pump, pump_work}
 use crate::publish::Publisher;
 use crate::sink::{self, Prepare, Started};
 use crate::source::{Reading, Scan, Table, share};
-use crate::sql::{Plan, batches, fed};
+use crate::sql::{Plan, batches, fed, is_join};
 use crate::{Error, Result};
 
 /// A sort whose input is in order already would only stand between that input and the sink.
@@ -38,7 +38,7 @@ fn holders(plan: &Plan) -> usize {
     let holds = plan.downcast_ref::<OrderExec>().is_some_and(OrderExec::sorts)
         || plan.downcast_ref::<AggregateExec>().is_some_and(|aggregate| !aggregate.group_expr().is_empty())
         || Scan::of(plan).is_some_and(|(scan, _)| scan.merged_runs().is_some())
-        || plan.name().ends_with("JoinExec")
+        || is_join(plan)
         || plan.name() == "SortExec";
     usize::from(holds) + plan.children().into_iter().map(holders).sum::<usize>()
 }

@@ -114,7 +114,8 @@ impl Engine {
             {
                 continue;
             }
-            planner.tables.values().flat_map(|table| table.notices()).for_each(|notice| log.notice(notice));
+            let notices = planner.tables.values().flat_map(|table| table.notices());
+            notices.chain(planner.notices).for_each(|notice| log.notice(notice));
             return outcome;
         }
     }

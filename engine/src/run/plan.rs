@@ -47,6 +47,8 @@ pub(super) struct Planner<'a> {
     pub session: Session,
     /// The sources opened so far, and the files that queries name.
     pub tables: IndexMap<String, Arc<Table>>,
+    /// About the sinks of the latest attempt.
+    pub notices: Vec<String>,
     sources: HashMap<String, Source>,
     /// `None` while a step is being planned.
     steps: HashMap<&'a str, Option<LogicalPlan>>,
@@ -64,7 +66,16 @@ fn columns_of(schema: &arrow::datatypes::Schema) -> String {
 impl<'a> Planner<'a> {
     pub fn new(job: &'a Job, opening: Opening<'a>, log: Log) -> Result<Self> {
         let session = Session::new(opening.resources)?;
-        Ok(Self { job, opening, log, session, tables: IndexMap::new(), sources: HashMap::new(), steps: HashMap::new() })
+        Ok(Self {
+            job,
+            opening,
+            log,
+            session,
+            tables: IndexMap::new(),
+            notices: Vec::new(),
+            sources: HashMap::new(),
+            steps: HashMap::new(),
+        })
     }
 
     /// Opens sources again with the types that their columns are to adopt. Returns whether there were any.
@@ -193,6 +204,7 @@ impl<'a> Planner<'a> {
     /// Every assertion, then every sink that is to run.
     pub async fn tasks(&mut self, options: &RunOptions) -> Result<Vec<Task<'a>>> {
         let (job, mut tasks, mut targets) = (self.job, Vec::new(), HashMap::new());
+        self.notices.clear();
         for step in job.steps.iter().filter(|_| !options.schema_only) {
             if let Step::Assert { message, .. } = &step.kind {
                 tasks.push(Task { plan: self.step_plan(step).await?, end: End::Assertion(step, message.as_deref()) });
@@ -204,7 +216,7 @@ impl<'a> Planner<'a> {
                 return Err(Error::invalid(format!("{other} and {} both write {target}", sink.name))
                     .at(sink.options.place_of("path")));
             }
-            tasks.push(self.sink(sink).await?);
+            tasks.push(self.sink(sink, options.schema_only).await?);
         }
         // Only a look at the first rows on stdout may rest on a guess that no scan will put to the test.
         if self.tables.values().any(|table| table.is_guess)

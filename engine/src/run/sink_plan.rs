@@ -11,7 +11,7 @@ use super::plan::{End, Planner, Task};
 use crate::job::{Endpoint, Named};
 use crate::order::{self, known_order};
 use crate::sink::{Sink, WriteMode, Writing};
-use crate::source::MissingColumns;
+use crate::source::{MissingColumns, Origin};
 use crate::step::{Action, Input};
 use crate::{Error, Result, names};
 
@@ -37,9 +37,31 @@ impl<'a> Planner<'a> {
         Action::Stack { missing: MissingColumns::Fail, by, distinct: false }.plan(&inputs, &sink.options)
     }
 
-    pub(super) async fn sink(&mut self, sink: &'a Named<Sink>) -> Result<Task<'a>> {
+    pub(super) async fn sink(&mut self, sink: &'a Named<Sink>, schema_only: bool) -> Result<Task<'a>> {
         let (at, mode) = (|key| move |error: Error| error.at(sink.options.place_of(key)), sink.kind.mode);
         let mut rows = self.table(&sink.kind.from).await.map_err(at("from"))?;
+        let existing = sink.kind.existing(&self.job.folder).map_err(at("path"))?;
+        let is_written = |name: &str| {
+            sink.kind
+                .columns
+                .as_ref()
+                .is_none_or(|columns| columns.iter().any(|it| names::fold(it) == names::fold(name)))
+        };
+        if let Some(file) = &existing {
+            self.notices.extend(file.notice());
+            rows = file.with_its_types(rows, is_written).map_err(at("from"))?;
+        } else if mode.adds() || schema_only {
+            let is_blank = |(column, name): &(usize, &str)| {
+                is_written(name) && Origin::of(&rows, *column).is_some_and(|it| it.is_blank())
+            };
+            let blank = names::of(rows.schema().as_arrow()).enumerate().filter(is_blank);
+            self.notices.extend(blank.map(|(_, name)| {
+                format!(
+                    "{}: {name} has no values, and so is text from now on; `columns` can give it a type",
+                    sink.kind.path
+                )
+            }));
+        }
         let mut keys = order::resolve(&sink.kind.sort_by, rows.schema().as_arrow()).map_err(at("sort_by"))?;
         rows = order::sorted(rows, &keys, false)?;
         if let Some(wanted) = &sink.kind.columns {
@@ -49,10 +71,9 @@ impl<'a> Planner<'a> {
                 keys.iter().take_while(|key| rows.schema().has_column_with_unqualified_name(&key.column)).count(),
             );
         }
-        let existing = sink.kind.existing(&self.job.folder).map_err(at("path"))?;
         if let Some(file) = &existing {
-            rows = file.fit(rows).map_err(at("from"))?;
-            let stored = file.keys(&keys, mode).map_err(at("sort_by"))?;
+            rows = file.with_its_columns(rows).map_err(at("from"))?;
+            let stored = file.keys(&keys).map_err(at("sort_by"))?;
             rows = match mode {
                 WriteMode::Merge => self.merged_with_target(sink, rows, stored.clone())?,
                 _ if stored == keys => rows,
@@ -70,6 +91,6 @@ impl<'a> Planner<'a> {
             return Err(at("write")(Error::invalid("`write: merge` needs sort keys").help("add `sort_by`")));
         }
         self.log.within(sink.log).debug(|| format!("{}:\n{}", sink.name, displayable(&*plan).indent(false)));
-        Ok(Task { plan, end: End::Sink(sink, Box::new(Writing { mode, keys, existing })) })
+        Ok(Task { plan, end: End::Sink(sink, Box::new(Writing { keys, existing })) })
     }
 }

@@ -5,14 +5,15 @@ use std::path::Path;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Column;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use rawflow_formats::order::SortKey;
 use rawflow_formats::raw::{Compression, RawFile, Sorting};
-use rawflow_formats::text::type_name;
+use rawflow_formats::text::{parse_type, type_name};
 
 use super::WriteMode;
 use crate::publish::AppendBase;
-use crate::source::{Adopting, Alignment, InputPath, MappedRaw, adopt};
+use crate::source::{Alignment, InputPath, MappedRaw, Origin};
+use crate::sql::exactly;
 use crate::{Error, Result, names, types};
 
 pub(crate) struct Existing {
@@ -21,6 +22,8 @@ pub(crate) struct Existing {
     /// Its last row, if it has rows.
     pub(super) last: Option<RecordBatch>,
     pub(super) compression: Compression,
+    /// Whether the new rows go after its own, and it is not written anew.
+    pub(super) is_appended_to: bool,
     shown: String,
 }
 
@@ -41,59 +44,88 @@ impl Existing {
         let mut input = InputPath::of_file(path)?;
         let mapped = MappedRaw::open_latest(&mut input)?;
         let (raw, shown) = (&mapped.raw, input.shown.to_string());
-        let Some(footer) = raw.footer().filter(|_| mode != WriteMode::Append || raw.can_be_appended_to()) else {
-            return Err(Error::failed(format!(
-                "{shown} is an Arrow stream or has dictionaries, and cannot be added to"
-            ))
-            .help(format!("make a raw file of it first: rawflow convert {shown} {shown}")));
+        let unfit = || {
+            Error::failed(format!("{shown} cannot be added to: it is an Arrow stream, or has dictionaries"))
+                .help(format!("make a raw file of it first: rawflow convert {shown} {shown}"))
         };
+        let footer = raw.footer().ok_or_else(unfit)?;
         let (sorting, last) = input.guard_raw(|| Ok((footer.sorting()?, last_row(raw, &mapped)?)))?;
+        let is_appended_to = mode == WriteMode::Append && last.is_some();
+        if is_appended_to && !raw.can_be_appended_to() {
+            return Err(unfit());
+        }
         let metadata = path.metadata().map_err(|error| input.read_error(&error))?;
         let (last, compression) = last.unzip();
         let base = AppendBase { footer: footer.clone(), metadata };
-        Ok(Self { base, sorting, last, compression: compression.unwrap_or_default(), shown })
+        Ok(Self { base, sorting, last, compression: compression.unwrap_or_default(), is_appended_to, shown })
     }
 
     pub(super) fn schema(&self) -> &SchemaRef {
         &self.base.footer.schema
     }
 
-    /// The rows with the file's columns, in its order and spelling.
-    pub fn fit(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
-        let (shown, own, mut alignment) = (&self.shown, rows.schema().clone(), Alignment::default());
-        let refuse = |message: String| {
-            Error::failed(message)
-                .help("rows that are added must have the file's columns; `write: create_always` replaces it")
-        };
-        let count = alignment.add(&Vec::from_iter(names::of(self.schema()))).len();
-        let places = alignment.add(&Vec::from_iter(names::of(own.as_arrow())));
-        if let Some(stranger) = alignment.names.get(count) {
-            return Err(refuse(format!("{shown} has no column {stranger}")));
-        }
-        let (mut columns, mut mismatch) = (Vec::new(), None);
-        for (column, field) in self.schema().fields().iter().enumerate() {
-            let Some(place) = places.iter().position(|&place| place == column) else {
-                return Err(refuse(format!("the rows lack the column {}, which {shown} has", field.name())));
-            };
-            let (wanted, given) = (types::plain(field.data_type()), types::plain(own.field(place).data_type()));
-            let mut value = Expr::Column(Column::from(own.qualified_field(place)));
-            if given.is_null() {
-                value = datafusion::logical_expr::cast(value, wanted);
-            } else if !given.equals_datatype(&wanted) || type_name(&given) != type_name(&wanted) {
-                adopt(&rows, own.field(place).name(), &wanted, Adopting::AnyUndeclared);
-                let (name, given, wanted) = (field.name(), type_name(&given), type_name(&wanted));
-                mismatch.get_or_insert(format!("{name} is {given} in the rows, and {wanted} in {shown}"));
+    fn refuse(message: String) -> Error {
+        Error::failed(message)
+            .help("rows that are added must have the file's columns; `write: create_always` replaces it")
+    }
+
+    /// A column's values in the type that the file has for them.
+    fn typed(&self, rows: &LogicalPlan, column: usize) -> Result<Expr> {
+        let (table, field) = rows.schema().qualified_field(column);
+        let (name, value) = (field.name(), Expr::Column(Column::from((table, field))));
+        let Some(stored) = names::position(names::of(self.schema()), name) else { return Ok(value) };
+        let (given, wanted) = (types::plain(field.data_type()), types::plain(self.schema().field(stored).data_type()));
+        match Origin::of(rows, column) {
+            _ if given == wanted => return Ok(value),
+            _ if given.is_null() || types::are_alike(&given, &wanted) => return Ok(cast(value, wanted).alias(name)),
+            Some(origin) if given.is_string() || wanted.is_string() => origin.read_as(&wanted),
+            Some(_) if parse_type(&type_name(&wanted)).is_ok_and(|parsed| parsed == wanted) => {
+                return Ok(exactly(value, &format!("{name} in {}", self.shown), &given, wanted).alias(name));
             }
-            columns.push(value.alias(field.name()));
+            _ => {}
         }
-        match mismatch {
-            Some(message) => Err(Error { depends_on_types: true, ..refuse(message) }),
-            None => Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?),
+        let message =
+            format!("{name} is {} in the rows, and {} in {}", type_name(&given), type_name(&wanted), self.shown);
+        Err(Error { depends_on_types: true, ..Self::refuse(message) })
+    }
+
+    /// The rows, with the file's types for the columns that `is_written`.
+    pub fn with_its_types(&self, rows: LogicalPlan, is_written: impl Fn(&str) -> bool) -> Result<LogicalPlan> {
+        let column = |(place, column): (usize, Column)| match is_written(&column.name) {
+            true => self.typed(&rows, place),
+            false => Ok(Expr::Column(column)),
+        };
+        // Every column is looked at before an error is returned, so that one more attempt settles them all.
+        let columns = Vec::from_iter(rows.schema().columns().into_iter().enumerate().map(column));
+        Ok(LogicalPlanBuilder::from(rows).project(columns.into_iter().collect::<Result<Vec<_>>>()?)?.build()?)
+    }
+
+    /// The rows, with their columns in the file's order and spelling.
+    pub fn with_its_columns(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
+        let (shown, own, mut alignment) = (&self.shown, rows.schema().columns(), Alignment::default());
+        let count = alignment.add(&Vec::from_iter(names::of(self.schema()))).len();
+        let places = alignment.add(&Vec::from_iter(own.iter().map(|column| &column.name)));
+        if let Some(stranger) = alignment.names.get(count) {
+            return Err(Self::refuse(format!("{shown} has no column {stranger}")));
         }
+        let column = |(column, name): (usize, &String)| match places.iter().position(|&place| place == column) {
+            Some(place) => Ok(Expr::Column(own[place].clone()).alias(name)),
+            None => Err(Self::refuse(format!("the rows lack the column {name}, which {shown} has"))),
+        };
+        let columns = alignment.names.iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
+        Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
+    }
+
+    /// What the user should know about the file before it is written.
+    pub fn notice(&self) -> Option<String> {
+        self.base
+            .footer
+            .is_moved
+            .then(|| format!("{}: an earlier append did not finish, and added no rows", self.shown))
     }
 
     /// The file's keys after this write. `wanted` are those of `sort_by`.
-    pub fn keys(&self, wanted: &[SortKey], mode: WriteMode) -> Result<Vec<SortKey>> {
+    pub fn keys(&self, wanted: &[SortKey]) -> Result<Vec<SortKey>> {
         let (shown, wanted) = (&self.shown, crate::order::resolve(wanted, self.schema())?);
         let asked = SortKey::list(&wanted);
         match &self.sorting {
@@ -102,9 +134,9 @@ impl Existing {
                 Err(Error::failed(format!("{shown} is sorted by {}, and not by {asked}", SortKey::list(keys)))
                     .help("leave out `sort_by` to use the file's keys, or write the file anew"))
             }
-            None if mode == WriteMode::Append && self.last.is_some() && !wanted.is_empty() => Err(Error::failed(
-                format!("{shown} has no sort keys, so appending cannot put it in the order of {asked}"),
-            )
+            None if self.is_appended_to && !wanted.is_empty() => Err(Error::failed(format!(
+                "{shown} has no sort keys, so appending cannot put it in the order of {asked}"
+            ))
             .help("`write: merge` sorts all of it")),
             None => Ok(wanted),
         }

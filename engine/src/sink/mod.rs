@@ -64,14 +64,13 @@ pub(crate) enum WriteMode {
 
 impl WriteMode {
     /// Whether the rows take the columns of a file that is there.
-    fn adds(self) -> bool {
+    pub fn adds(self) -> bool {
         !matches!(self, Self::CreateAlways | Self::CreateOnce)
     }
 }
 
 /// What planning found out about one sink's output.
 pub(crate) struct Writing {
-    pub mode: WriteMode,
     /// The order that the rows come in.
     pub keys: Vec<SortKey>,
     pub existing: Option<Existing>,
@@ -79,7 +78,7 @@ pub(crate) struct Writing {
 
 impl Writing {
     fn appended(&self) -> Option<&Existing> {
-        self.existing.as_ref().filter(|_| self.mode == WriteMode::Append)
+        self.existing.as_ref().filter(|file| file.is_appended_to)
     }
 
     pub fn append_base(&self) -> Option<&AppendBase> {
@@ -219,7 +218,11 @@ impl Sink {
                 Err(Error::failed(format!("{} exists already", path.display()))
                     .help("`write: create_once` never replaces a file; remove it, or choose another mode"))
             }
-            path => path.filter(|_| self.mode.adds()).map(|path| Existing::open(&path, self.mode)).transpose(),
+            // A file without a byte, as `touch` or `mktemp` leave it, has no columns to keep to.
+            Some(path) if self.mode.adds() && path.metadata().is_ok_and(|file| file.len() > 0) => {
+                Existing::open(&path, self.mode).map(Some)
+            }
+            _ => Ok(None),
         }
     }
 

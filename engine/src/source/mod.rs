@@ -21,8 +21,8 @@ use datafusion::physical_expr::PhysicalExpr;
 use rawflow_formats::order::SortKey;
 use serde::Deserialize;
 
+pub(crate) use self::adopt::Origin;
 use self::adopt::Undeclared;
-pub(crate) use self::adopt::{Adopting, adopt};
 pub(crate) use self::align::Alignment;
 pub(crate) use self::files::{InputPath, Spools};
 pub(crate) use self::raw::MappedRaw;
@@ -48,7 +48,7 @@ pub(crate) struct Source {
     paths: Vec<String>,
     shared: SharedOptions,
     format: Arc<dyn Format>,
-    /// Types that undeclared columns have [adopted](adopt).
+    /// Types that undeclared columns have [adopted](Origin::read_as).
     pub adopted: Vec<(String, DataType)>,
 }
 

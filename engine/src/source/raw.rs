@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::sorted::StoredOrder;
 use super::{Format, InputFile, InputPath, Opened, Opening, Request};
 use crate::parallel::{Morsel, Morsels, catch_panic};
-use crate::platform::Mapped;
+use crate::platform::{Mapped, touch};
 use crate::{Error, Result};
 
 /// Other programs write batches of any size. Ours are slices of them, of about this many bytes.
@@ -18,9 +18,6 @@ const MORSEL_BYTES: usize = 3 << 19;
 
 /// For batches that are small only because they are compressed.
 const MORSEL_ROWS: usize = 1 << 16;
-
-/// Other threads wait while a batch's pages are brought in, so a larger batch is left to page faults.
-const LARGEST_EXPECTED: usize = 2 * MORSEL_BYTES;
 
 /// A file that stays mapped keeps the rows that it had when it was opened, but a process has only so many mappings.
 const MOST_KEPT: usize = 4096;
@@ -80,10 +77,6 @@ struct Pass {
 
 impl Pass {
     fn read(&self, batch: usize) -> Result<Unchecked> {
-        let place = self.open.raw.place(batch);
-        if self.columns.len() == self.file.schema.fields().len() && place.len() <= LARGEST_EXPECTED {
-            self.open.mapped.expect(place);
-        }
         self.file.path.guard_raw(|| self.open.raw.read(batch, &self.open.batch_bytes(batch), &self.columns))
     }
 }
@@ -115,7 +108,7 @@ impl Raw {
             let sorting = raw.footer().filter(|_| !self.ignore_sort).map_or(Ok(None), |footer| footer.sorting())?;
             let misfit = || {
                 rawflow_formats::Error::new("the sorted runs in this file's footer do not fit its rows")
-                    .help("`ignore_sort: true` reads its rows as they are stored")
+                    .help(Sorting::IGNORING)
             };
             let order = sorting.as_ref().map(|sorting| stored_order(raw, &rows, sorting).ok_or_else(misfit));
             Ok((rows, sorting, order.transpose()?))
@@ -179,7 +172,11 @@ impl InputFile for File {
                 let (pass, decoded) = (pass.clone(), decoded.clone());
                 Box::new(move || {
                     let whole = decoded.get_or_init(|| pass.read(batch)).as_ref().map_err(Error::clone)?;
-                    pass.file.path.guard_raw(|| whole.slice(start..rows.min(start + step)))
+                    let batch = pass.file.path.guard_raw(|| whole.slice(start..rows.min(start + step)))?;
+                    // Checking has read the text already.
+                    let numbers = batch.columns().iter().filter(|column| column.data_type().is_primitive());
+                    numbers.for_each(|column| touch(&column.to_data().buffers()[0]));
+                    Ok(batch)
                 })
             })
         })))

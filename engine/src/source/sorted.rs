@@ -9,6 +9,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use rawflow_formats::order::SortKey;
+use rawflow_formats::raw::Sorting;
 
 use super::table::TableFile;
 use super::{Table, WHOLE_FILE};
@@ -65,7 +66,7 @@ impl TableOrder {
                 Some(SortKey { column: schema.field(column).name().clone(), ..key.clone() })
             };
             let mut keys = Vec::from_iter(file.order().iter().flat_map(|order| &order.keys).map_while(in_table));
-            let mut help = "another program has changed this file; `ignore_sort: true` reads it as it is";
+            let mut help = Sorting::IGNORING;
             if !keys.starts_with(&sorted_by) {
                 (keys, is_claimed) = (sorted_by.clone(), true);
                 help = "take out `sorted_by`: whatever needs the order will then sort";

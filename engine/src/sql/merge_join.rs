@@ -5,20 +5,21 @@ use std::sync::Arc;
 use arrow::array::Int64Array;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::{JoinType, NullEquality};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{JoinSide, JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
-use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 use futures::StreamExt;
 use rawflow_formats::order::JoinKind;
 
-use super::{Plan, batches, fed};
+use super::{Plan, batches, fed, limited};
 use crate::memory::Resources;
 use crate::order::{Join, NullKeys, OrderExec, comparable, has_order};
 use crate::types;
@@ -72,6 +73,22 @@ fn project(plan: Plan, columns: impl IntoIterator<Item = usize>) -> Result<Plan>
     Ok(Arc::new(ProjectionExec::try_new(Vec::from_iter(columns.into_iter().map(named)), plan)?))
 }
 
+/// DataFusion's merge join gives a condition its left columns first, whatever order the condition lists them in.
+fn left_columns_first(filter: &JoinFilter) -> Result<JoinFilter> {
+    let listed = filter.column_indices();
+    let mut order = Vec::from_iter(0..listed.len());
+    order.sort_by_key(|&column| listed[column].side != JoinSide::Left);
+    let moved = |expr: Arc<dyn PhysicalExpr>| {
+        let column = expr.downcast_ref::<Column>();
+        let column =
+            column.and_then(|old| Some(Column::new(old.name(), order.iter().position(|&at| at == old.index())?)));
+        Ok(column.map_or(Transformed::no(expr), |column| Transformed::yes(Arc::new(column) as _)))
+    };
+    let (condition, schema) =
+        (filter.expression().clone().transform_up(moved).data()?, filter.schema().project(&order)?);
+    Ok(JoinFilter::new(condition, order.iter().map(|&column| listed[column].clone()).collect(), Arc::new(schema)))
+}
+
 /// Gives all the columns of the join, before its projection.
 fn merge_join(
     join: &HashJoinExec,
@@ -84,7 +101,8 @@ fn merge_join(
         let options = left_keys.iter().map(|key| key.options).collect();
         let (left, right) =
             (OrderExec::sort(left, left_keys, resources)?, OrderExec::sort(right, right_keys, resources)?);
-        let (filter, kind, nulls) = (join.filter.clone(), join.join_type, join.null_equality);
+        let (filter, kind, nulls) =
+            (join.filter.as_ref().map(left_columns_first).transpose()?, join.join_type, join.null_equality);
         return Ok(Arc::new(SortMergeJoinExec::try_new(left, right, on, filter, kind, options, nulls)?));
     };
     let nulls = match join.null_equality {
@@ -103,7 +121,7 @@ fn merge_join(
 
 fn with_projection_and_limit(plan: Plan, join: &HashJoinExec) -> Result<Plan> {
     let plan = join.projection.iter().try_fold(plan, |plan, columns| project(plan, columns.iter().copied()))?;
-    Ok(join.fetch().into_iter().fold(plan, |plan, limit| Arc::new(GlobalLimitExec::new(plan, 0, Some(limit)))))
+    Ok(limited(plan, join.fetch()))
 }
 
 /// The merge join that does the same, if both sides are in the order of the keys.

@@ -2,6 +2,7 @@
 
 mod concat;
 mod exact;
+mod guard;
 mod hash_join;
 mod merge_join;
 mod order;
@@ -11,7 +12,8 @@ mod session;
 mod spelling;
 mod using;
 
+pub(crate) use exact::exactly;
 pub(crate) use hash_join::BudgetedJoinExec;
-pub(crate) use plan::{Plan, batches, fed, one_partition, record_stream, visit_each};
+pub(crate) use plan::{Plan, batches, fed, is_join, limited, one_partition, record_stream, visit_each};
 pub(crate) use query::{Query, Relation};
 pub(crate) use session::Session;

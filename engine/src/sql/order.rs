@@ -14,7 +14,6 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -23,7 +22,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
 use super::concat::ConcatExec;
 use super::merge_join::{filtered_side, on_stored_order};
-use super::{BudgetedJoinExec, Plan};
+use super::{BudgetedJoinExec, Plan, limited};
 use crate::memory::Resources;
 use crate::order::{Operation, OrderExec, has_order};
 use crate::source::Scan;
@@ -72,7 +71,7 @@ fn own_sort(plan: Plan, resources: &Resources) -> Result<Plan> {
         return Ok(plan);
     };
     let sorted = OrderExec::sort_with(sort.input().clone(), sort.expr().to_vec(), false, sort.fetch(), resources)?;
-    Ok(sort.fetch().into_iter().fold(sorted, |plan, limit| Arc::new(GlobalLimitExec::new(plan, 0, Some(limit)))))
+    Ok(limited(sorted, sort.fetch()))
 }
 
 /// A stable sort of a union is a merge of its inputs, each sorted. That is less work if any is in order already.

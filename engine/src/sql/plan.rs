@@ -8,6 +8,7 @@ use datafusion::error::{DataFusionError, Result as DfResult};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, Partitioning, PlanProperties, execute_stream};
@@ -22,6 +23,15 @@ pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) fn one_partition(known: EquivalenceProperties) -> Arc<PlanProperties> {
     let one = Partitioning::UnknownPartitioning(1);
     Arc::new(PlanProperties::new(known, one, EmissionType::Incremental, Boundedness::Bounded))
+}
+
+/// A join of DataFusion's, which holds rows and gives them in batches that vary from run to run.
+pub(crate) fn is_join(plan: &Plan) -> bool {
+    plan.name().ends_with("JoinExec")
+}
+
+pub(crate) fn limited(plan: Plan, limit: Option<usize>) -> Plan {
+    if limit.is_some() { Arc::new(GlobalLimitExec::new(plan, 0, limit)) } else { plan }
 }
 
 /// All of a plan's rows. It starts when the first of them is asked for.

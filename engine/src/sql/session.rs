@@ -9,7 +9,6 @@ use datafusion::datasource::ViewTable;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
@@ -19,7 +18,7 @@ use super::spelling::Spellings;
 use super::{Query, Relation};
 use crate::job::Params;
 use crate::memory::Resources;
-use crate::order::{AnchorConditions, Planning};
+use crate::order::Planning;
 use crate::{Result, names};
 
 pub(crate) struct Session {
@@ -46,14 +45,14 @@ impl Session {
         options.optimizer.enable_topk_dynamic_filter_pushdown = false;
         options.optimizer.enable_join_dynamic_filter_pushdown = false;
         options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-        let mut rules = PhysicalOptimizer::new().rules;
+        let mut rules = super::guard::physical_rules();
         rules.insert(0, Arc::new(super::order::ArrangeRows(resources.clone())));
         rules.push(Arc::new(super::order::KeepToBudget(resources.clone())));
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();
         let builder = builder.with_runtime_env(crate::memory::runtime(resources)?);
         let builder = builder.with_query_planner(Arc::new(Planning(resources.clone())));
         let builder = builder.with_physical_optimizer_rules(rules).with_type_planner(Arc::new(Timestamps));
-        let builder = builder.with_analyzer_rule(Arc::new(AnchorConditions));
+        let builder = builder.with_optimizer_rules(super::guard::optimizer_rules());
         let state = builder.with_analyzer_rule(Arc::new(super::exact::ExactArithmetic)).build();
         let context = SessionContext::new_with_state(state);
         // Taking the state fixes `now()`, once for the whole job.

@@ -10,7 +10,7 @@ use rawflow_formats::order::{Collation, JoinKind};
 use rawflow_formats::text::type_name;
 
 use crate::order::{JoinKey, NullKeys, joined};
-use crate::source::{Adopting, Alignment, MissingColumns, adopt};
+use crate::source::{Alignment, MissingColumns, Origin};
 use crate::{Error, Result, names, types};
 
 /// A source or step that another reads.
@@ -46,9 +46,8 @@ fn common_type(columns: &[(&Input, usize)]) -> Result<DataType> {
         Err(&other) => other,
     };
     if let Some(typed) = columns.iter().map(of).find(|data_type| !data_type.is_string() && !data_type.is_null()) {
-        columns
-            .iter()
-            .for_each(|(input, column)| adopt(&input.plan, input.field(*column).name(), &typed, Adopting::OnlyBlank));
+        let origins = columns.iter().filter_map(|(input, column)| Origin::of(&input.plan, *column));
+        origins.filter(Origin::is_blank).for_each(|blank| blank.read_as(&typed));
     }
     let own = input.field(column).data_type();
     let first = *columns.iter().find(|other| types::common(&of(other), own).is_none()).unwrap_or(&columns[0]);

@@ -4,10 +4,13 @@ use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::SortOptions;
+use arrow::datatypes::SchemaRef;
 
 use super::column::{Column, Values};
+use super::text::Text;
+use crate::simd::{Kernel, Level, Simd};
 
 /// A column whose type is its own [`comparable_type`](super::comparable_type), and its direction.
 #[derive(Debug, Clone, Copy)]
@@ -17,7 +20,8 @@ pub struct Key {
 }
 
 pub struct Block {
-    batch: RecordBatch,
+    pub(super) schema: SchemaRef,
+    pub(super) rows: usize,
     pub(super) columns: Vec<Column>,
     pub(super) keys: Arc<[Key]>,
 }
@@ -30,7 +34,8 @@ pub struct Part {
 }
 
 #[inline]
-fn value<'a>(offsets: &[i32], bytes: &'a [u8], row: usize) -> &'a [u8] {
+fn value(text: &Text, row: usize) -> &[u8] {
+    let (offsets, bytes) = text.of_key();
     &bytes[offsets[row] as usize..offsets[row + 1] as usize]
 }
 
@@ -44,33 +49,44 @@ fn compare_values(one: &Column, row: usize, other: &Column, other_row: usize, op
         (Values::Int32(one), Values::Int32(other)) => one[row].cmp(&other[other_row]),
         (Values::Int64(one), Values::Int64(other)) => one[row].cmp(&other[other_row]),
         (Values::Int128(one), Values::Int128(other)) => one[row].cmp(&other[other_row]),
-        (Values::Bytes(offsets, bytes), Values::Bytes(other_offsets, other_bytes)) => {
-            value(offsets, bytes, row).cmp(value(other_offsets, other_bytes, other_row))
-        }
+        (Values::Bytes(one), Values::Bytes(other)) => value(one, row).cmp(value(other, other_row)),
         _ => unreachable!("keys that are compared have one comparable type"),
     };
     if options.descending { ordering.reverse() } else { ordering }
 }
 
 /// Settles by one more key the steps that earlier keys left equal, without a branch.
-fn settle<T: Ord>(steps: &mut [Ordering], values: &[T], descending: bool) {
-    let (before, after) = if descending { (&values[1..], values) } else { (values, &values[1..]) };
-    for (step, (before, after)) in steps.iter_mut().zip(before.iter().zip(after)) {
-        *step = step.then(before.cmp(after));
+struct Settle<'a, T> {
+    steps: &'a mut [Ordering],
+    values: &'a [T],
+    descending: bool,
+}
+
+impl<T: Ord> Kernel for Settle<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        let Self { steps, values, descending } = self;
+        let (before, after) = if descending { (&values[1..], values) } else { (values, &values[1..]) };
+        for (step, (before, after)) in steps.iter_mut().zip(before.iter().zip(after)) {
+            *step = step.then(before.cmp(after));
+        }
     }
+}
+
+fn settle<T: Ord>(steps: &mut [Ordering], values: &[T], descending: bool) {
+    Level::best().run(Settle { steps, values, descending });
 }
 
 impl Block {
     pub fn new(batch: RecordBatch, keys: Arc<[Key]>) -> Arc<Self> {
-        Arc::new(Self { columns: batch.columns().iter().map(Column::new).collect(), batch, keys })
-    }
-
-    pub fn batch(&self) -> &RecordBatch {
-        &self.batch
+        let columns = batch.columns().iter().map(Column::new).collect();
+        Arc::new(Self { schema: batch.schema(), rows: batch.num_rows(), columns, keys })
     }
 
     pub fn rows(&self) -> usize {
-        self.batch.num_rows()
+        self.rows
     }
 
     /// The two blocks have keys of the same types and directions.
@@ -108,7 +124,10 @@ impl Part {
     }
 
     pub fn batch(&self) -> RecordBatch {
-        self.block.batch.slice(self.rows.start, self.rows.len())
+        let columns = self.block.columns.iter().map(|column| column.array(self.rows.clone())).collect();
+        let options = RecordBatchOptions::new().with_row_count(Some(self.rows.len()));
+        RecordBatch::try_new_with_options(self.block.schema.clone(), columns, &options)
+            .expect("a block's columns have its schema")
     }
 
     /// Takes away the first rows, and returns them.
@@ -128,6 +147,11 @@ impl Part {
     /// How its last row compares with the first of `next`. Neither is empty.
     pub fn step_to(&self, next: &Self) -> Ordering {
         self.block.compare(self.rows.end - 1, &next.block, next.rows.start)
+    }
+
+    /// Whether each of the parts, none of which is empty, starts no earlier than the one before it ends.
+    pub fn follow_on(parts: &[Self]) -> bool {
+        parts.is_sorted_by(|part, next| part.step_to(next).is_le())
     }
 
     /// How each row but the last compares with the one after it.

@@ -94,6 +94,17 @@ fn is_joiner(character: char) -> bool {
     matches!(character, '-' | '\'' | '\u{2010}' | '\u{2011}' | '\u{2019}')
 }
 
+/// The character that a full-width or half-width one is a form of.
+fn of_usual_width(character: char) -> String {
+    let decomposed = |character| {
+        String::from_iter(DecomposingNormalizerBorrowed::new_nfkd().normalize_iter([character].into_iter()))
+    };
+    let whole = decomposed(character);
+    // The macron and the letters of Hangul decompose further, into something else.
+    let mut others = ('\u{3131}'..='\u{3164}').chain(['¯']).filter(|_| character >= '\u{ffa0}');
+    others.find(|&other| decomposed(other) == whole).map_or(whole, String::from)
+}
+
 impl Collator {
     pub fn new(collation: &Collation) -> Result<Self> {
         let locale = parse_locale(&collation.locale)?;
@@ -129,7 +140,14 @@ impl Collator {
             self.fold_letters(text, folded);
         }
         if self.has(Flag::IgnoreSymbols) {
-            folded.retain(|character| character.is_ascii_alphanumeric() || !is_symbol(character));
+            let mut is_dropped = false;
+            folded.retain(|character| {
+                // A symbol's marks go with it, as do the joiners between emoji.
+                let is_attached = || character == '\u{200d}' || is_in(GeneralCategoryGroup::Mark, character);
+                is_dropped =
+                    !character.is_ascii_alphanumeric() && (is_symbol(character) || (is_dropped && is_attached()));
+                !is_dropped
+            });
         }
     }
 
@@ -138,7 +156,7 @@ impl Collator {
         for character in text.chars() {
             let is_width_variant = matches!(character, '\u{3000}' | '\u{ff00}'..='\u{ffef}');
             match is_width_variant && self.has(Flag::IgnoreWidth) {
-                true => plain.extend(DecomposingNormalizerBorrowed::new_nfkd().normalize_iter([character].into_iter())),
+                true => plain.push_str(&of_usual_width(character)),
                 false => plain.push(character),
             }
         }

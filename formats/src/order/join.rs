@@ -11,7 +11,7 @@ use super::{BATCH_BYTES, Part};
 use crate::Result;
 
 /// A left batch that matches row for row goes through whole, so this is more than most batches have.
-const MOST_ROWS: usize = 1 << 16;
+const LONGEST_BATCH: usize = 1 << 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
 pub enum JoinKind {
@@ -47,9 +47,10 @@ enum Picks {
 }
 
 impl Picks {
-    fn new(rows: Vec<u32>) -> Self {
-        let has_gaps = rows.contains(&NO_ROW);
-        match !has_gaps && rows.iter().zip(rows[0]..).fold(true, |all, (&row, next)| all & (row == next)) {
+    /// A few rows are copied even if they are in order, since a slice would keep the whole of their block alive.
+    fn new(rows: Vec<u32>, side: &Part) -> Self {
+        let (has_gaps, is_most) = (rows.contains(&NO_ROW), rows.len() * 2 >= side.block.rows());
+        match !has_gaps && is_most && rows.iter().zip(rows[0]..).fold(true, |all, (&row, next)| all & (row == next)) {
             true => Self::InOrder(rows[0] as usize..rows[0] as usize + rows.len()),
             false => Self::Listed { rows, has_gaps },
         }
@@ -57,8 +58,10 @@ impl Picks {
 
     fn column(&self, side: &Part, column: usize) -> Result<ArrayRef> {
         match self {
-            Self::InOrder(rows) => Ok(side.block.batch().column(column).slice(rows.start, rows.len())),
-            Self::Listed { rows, has_gaps } => side.block.columns[column].take(rows, *has_gaps),
+            Self::InOrder(rows) => Ok(side.block.columns[column].array(rows.clone())),
+            Self::Listed { rows, has_gaps } => {
+                Ok(side.block.columns[column].take(rows, *has_gaps)?.array(0..rows.len()))
+            }
         }
     }
 }
@@ -96,7 +99,7 @@ impl Matches {
             (Some(one), Some(other)) => Self::pair(&left, &right, settled, kind, |row, to| one[row].cmp(&other[to])),
             _ => Self::pair(&left, &right, settled, kind, compare),
         };
-        let batch_rows = (BATCH_BYTES / (left.widest() + right.widest()).max(1)).clamp(1, MOST_ROWS) as u64;
+        let batch_rows = (BATCH_BYTES / (left.widest() + right.widest()).max(1)).clamp(1, LONGEST_BATCH) as u64;
         Self { left, right, pairings, batch_rows }
     }
 
@@ -175,7 +178,7 @@ impl Matches {
             }
             skipped = 0;
         }
-        (Picks::new(left), Picks::new(right))
+        (Picks::new(left, &self.left), Picks::new(right, &self.right))
     }
 
     /// The first columns of each side, for one of the [batches](Self::batches). Where there is no left row, each left

@@ -8,11 +8,12 @@ mod gather;
 mod join;
 mod key;
 mod sort;
+mod text;
 
 pub use block::{Block, Key, Part};
 pub use collation::{Collation, Collator, Flag};
 pub use comparable::{canonical_floats, comparable, comparable_type};
-pub use gather::{concatenated, merged, picked, sorted};
+pub use gather::{concatenated, merged, picked, sorted, sorted_run};
 pub use join::{JoinKind, Matches};
 pub use key::{Direction, Nulls, SortKey};
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use arrow::compute::SortOptions;
 
-use super::column::{Column, Values, longest};
+use super::column::{Column, Values};
 
 /// The bytes of a text that one round sorts by. With a length and a row's number they fill 128 bits.
 const TEXT_STEP: usize = 12;
@@ -104,8 +104,9 @@ impl<'a> Levels<'a> {
             Values::Int32(values) => self.push_numbers(values, column, descending),
             Values::Int64(values) => self.push_numbers(values, column, descending),
             Values::Int128(values) => self.push_numbers(values, column, descending),
-            Values::Bytes(offsets, bytes) => {
-                let (text, longest) = (Text { column, offsets, bytes, descending }, longest(offsets));
+            Values::Bytes(values) => {
+                let ((offsets, bytes), longest) = (values.of_key(), values.longest(0..self.rows));
+                let text = Text { column, offsets, bytes, descending };
                 if longest >= 8 {
                     return self.levels.push(Level::Text(text));
                 }

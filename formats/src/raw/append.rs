@@ -42,6 +42,14 @@ fn move_footer(disk: &mut impl Disk, old: &Footer, end: u64, longest_hop: u64) -
     let (copy, mut length, mut stated) = (copy.bytes(), disk.length()?, [0; 4]);
     disk.read_at(&mut stated, length.saturating_sub(TRAILER))?;
     let mut start = length.saturating_sub(TRAILER + u64::from(u32::from_le_bytes(stated)));
+    // Undoing after a full disk must not need more room.
+    if start >= end && start + copy.len() as u64 <= length {
+        let mut found = vec![0; copy.len()];
+        disk.read_at(&mut found, start)?;
+        if found == copy {
+            return Ok(());
+        }
+    }
     loop {
         // After a kill in step 1 the trailer is a hop ahead already, and the copy must not land on the footer in use.
         let place = end.clamp(length, length.max(start + longest_hop)).next_multiple_of(8);

@@ -39,6 +39,10 @@ impl Unchecked {
         Ok(Self { batch, is_valid: !all_flat })
     }
 
+    pub fn rows(&self) -> usize {
+        self.batch.num_rows()
+    }
+
     pub fn slice(&self, rows: Range<usize>) -> crate::Result<RecordBatch> {
         let slice = self.batch.slice(rows.start, rows.len());
         match self.is_valid || slice.columns().iter().all(check) {

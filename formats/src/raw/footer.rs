@@ -26,9 +26,16 @@ pub struct Sorting {
     pub runs: Vec<u64>,
 }
 
+impl Sorting {
+    /// The help for a file whose order is not what it states.
+    pub const IGNORING: &str = "`ignore_sort: true` on a source reads the rows as they are stored";
+}
+
 #[derive(Debug, Clone)]
 pub struct Footer {
     pub schema: SchemaRef,
+    /// Whether an append had moved it away from the batches, and then stopped.
+    pub is_moved: bool,
     pub(super) blocks: Vec<Block>,
     pub(super) metadata: BTreeMap<String, String>,
     /// Where the messages end.
@@ -39,8 +46,7 @@ impl Footer {
     pub fn sorting(&self) -> Result<Option<Sorting>> {
         let Some(text) = self.metadata.get(SORT_KEY) else { return Ok(None) };
         let unreadable = |why: &dyn std::fmt::Display| {
-            Error::new(format!("the sort keys in this file's footer are unreadable: {why}"))
-                .help("`ignore_sort: true` reads its rows as they are stored")
+            Error::new(format!("the sort keys in this file's footer are unreadable: {why}")).help(Sorting::IGNORING)
         };
         let stated: serde_json::Value = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
         match stated["version"].as_u64() {

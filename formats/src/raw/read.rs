@@ -58,14 +58,27 @@ fn schema_end(bytes: &[u8]) -> usize {
     }
 }
 
-/// Decodes one uncompressed message that an [`Encoder`](super::Encoder) of this schema made.
+/// Decodes one message that an [`Encoder`](super::Encoder) of this schema made.
 pub fn decode(bytes: &Buffer, schema: &SchemaRef) -> Result<RecordBatch> {
+    let batch = unchecked(bytes, schema, &HashMap::new(), &Vec::from_iter(0..schema.fields().len()))?;
+    batch.slice(0..batch.rows())
+}
+
+fn unchecked(
+    bytes: &Buffer,
+    schema: &SchemaRef,
+    dictionaries: &HashMap<i64, ArrayRef>,
+    columns: &[usize],
+) -> Result<Unchecked> {
     let (message, body) = parts(bytes)?;
     let header = message.header_as_record_batch().ok_or_else(|| damaged("a batch is missing"))?;
-    let (all_flat, none) = (schema.fields().iter().all(|field| is_flat(field.data_type())), HashMap::new());
-    RecordBatchDecoder::try_new(&body, header, schema.clone(), &none, &message.version())
-        .and_then(|decoder| Unchecked::decode(decoder, all_flat))?
-        .slice(0..header.length() as usize)
+    if header.compression().is_some() {
+        check_expansion(&header, &body)?;
+    }
+    let all_flat = columns.iter().all(|&column| is_flat(schema.field(column).data_type()));
+    RecordBatchDecoder::try_new(&body, header, schema.clone(), dictionaries, &message.version())
+        .and_then(|decoder| Unchecked::decode(decoder.with_projection(Some(columns)), all_flat))
+        .map_err(damaged)
 }
 
 impl RawFile {
@@ -99,12 +112,13 @@ impl RawFile {
         let listed = blocks.filter_map(|block| place(block).ok()).map(|place| place.end).max();
         let entry = |entry: arrow::ipc::KeyValue| Some((entry.key()?.to_owned(), entry.value()?.to_owned()));
         let mut metadata: BTreeMap<_, _> = footer.custom_metadata().into_iter().flatten().filter_map(entry).collect();
-        if metadata.remove(MOVED_KEY).is_none() && start > listed.unwrap_or(before.len() - start + 128) + 72 {
+        let is_moved = metadata.remove(MOVED_KEY).is_some();
+        if !is_moved && start > listed.unwrap_or(before.len() - start + 128) + 72 {
             return Err(damaged("its footer does not list all of its batches"));
         }
         let end = listed.unwrap_or_else(|| schema_end(&bytes)) as u64;
         let blocks = footer.recordBatches().into_iter().flatten().copied().collect();
-        file.footer = Some(Footer { schema: file.schema.clone(), blocks, metadata, end });
+        file.footer = Some(Footer { schema: file.schema.clone(), is_moved, blocks, metadata, end });
         Ok(file)
     }
 
@@ -188,15 +202,7 @@ impl RawFile {
     /// Reads these columns of a batch. `bytes` are those at its [place](Self::place), so that the caller can tell when
     /// they are no longer used.
     pub fn read(&self, batch: usize, bytes: &Buffer, columns: &[usize]) -> Result<Unchecked> {
-        let (message, body) = parts(bytes)?;
-        let header = message.header_as_record_batch().ok_or_else(|| damaged("a batch is missing"))?;
-        if header.compression().is_some() {
-            check_expansion(&header, &body)?;
-        }
-        let all_flat = columns.iter().all(|&column| is_flat(self.schema.field(column).data_type()));
-        RecordBatchDecoder::try_new(&body, header, self.schema.clone(), &self.batches[batch].1, &message.version())
-            .and_then(|decoder| Unchecked::decode(decoder.with_projection(Some(columns)), all_flat))
-            .map_err(damaged)
+        unchecked(bytes, &self.schema, &self.batches[batch].1, columns)
     }
 }
 

@@ -69,7 +69,7 @@ impl Encoder {
         bytes.extend(self.stream()?.finish()?.iter().flat_map(|piece| piece.iter()));
         bytes.truncate(bytes.len() - END_OF_STREAM.len());
         let (schema, end) = (self.schema.clone(), bytes.len() as u64);
-        let footer = Footer { schema, blocks: Vec::new(), metadata: Default::default(), end };
+        let footer = Footer { schema, is_moved: false, blocks: Vec::new(), metadata: Default::default(), end };
         Ok((Framer { footer, is_stream }, bytes))
     }
 }

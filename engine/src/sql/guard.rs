@@ -1,0 +1,140 @@
+//! Keeps DataFusion's optimizer from steps that would change a result.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility,
+};
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+
+use super::Plan;
+use crate::source::Scan;
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+/// DataFusion moves a condition without columns under any node of ours. That is wrong for `random() < 0.1` over a join.
+#[derive(Debug)]
+struct UnlessVolatile(Rule);
+
+pub(super) fn optimizer_rules() -> Vec<Rule> {
+    let guarded = |rule: Rule| if rule.name() == "push_down_filter" { Arc::new(UnlessVolatile(rule)) } else { rule };
+    Optimizer::new().rules.into_iter().map(guarded).collect()
+}
+
+impl OptimizerRule for UnlessVolatile {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let (mut under, mut is_volatile) = (&plan, false);
+        while let LogicalPlan::Filter(filter) = under {
+            (under, is_volatile) = (&filter.input, is_volatile || filter.predicate.is_volatile());
+        }
+        match is_volatile && matches!(under, LogicalPlan::Extension(_)) {
+            true => Ok(Transformed::no(plan)),
+            false => self.0.rewrite(plan, config),
+        }
+    }
+}
+
+/// DataFusion moves a filter down a physical plan by its columns' names, and a join may have one name twice. The logical
+/// optimizer has moved each as far as it goes, so all that is left is to put it into the scan under it.
+#[derive(Debug)]
+struct OnlyIntoScans(PhysicalRule);
+
+pub(super) fn physical_rules() -> Vec<PhysicalRule> {
+    let guarded = |rule: PhysicalRule| {
+        if rule.name().starts_with("FilterPushdown") { Arc::new(OnlyIntoScans(rule)) } else { rule }
+    };
+    PhysicalOptimizer::new().rules.into_iter().map(guarded).collect()
+}
+
+fn reads_one_scan(plan: &Plan) -> bool {
+    match plan.name() {
+        "FilterExec" | "ProjectionExec" | "RepartitionExec" => reads_one_scan(plan.children()[0]),
+        _ => Scan::of(plan).is_some(),
+    }
+}
+
+impl PhysicalOptimizerRule for OnlyIntoScans {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        let push = |plan: Plan| match reads_one_scan(&plan) {
+            true => Ok(Transformed::new(self.0.optimize(plan, config)?, true, TreeNodeRecursion::Jump)),
+            false => Ok(Transformed::no(plan)),
+        };
+        plan.transform_down(push).data()
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.0.schema_check()
+    }
+}
+
+/// Whether DataFusion takes this for keeping the order of its input, and it does not. A time of day starts again each
+/// day, clocks go back, and a month after 30 and 31 January is the same day.
+pub(super) fn breaks_order(expr: &Expr, schema: &DFSchema) -> Result<bool> {
+    use DataType::{Interval, Time32, Time64, Timestamp};
+    Ok(match expr {
+        _ if !expr.any_column_refs() => false,
+        Expr::Cast(cast) => match (cast.expr.get_type(schema)?, expr.get_type(schema)?) {
+            (Timestamp(_, from), Timestamp(_, to)) => {
+                from.is_some() != to.is_some() && from.or(to).as_deref() != Some("UTC")
+            }
+            (from, to) => from.is_temporal() && matches!(to, Time32(_) | Time64(_) | Interval(_)),
+        },
+        Expr::BinaryExpr(sides) => {
+            let has_interval =
+                [&sides.left, &sides.right].iter().any(|side| matches!(side.get_type(schema), Ok(Interval(_))));
+            has_interval && matches!(expr.get_type(schema)?, Timestamp(..) | Time32(_) | Time64(_) | Interval(_))
+        }
+        _ => false,
+    })
+}
+
+/// The same value, of whose order nothing is known.
+pub(super) fn in_no_order(value: Expr) -> Expr {
+    ScalarUDF::new_from_impl(Unordered(Signature::any(1, Volatility::Immutable))).call(vec![value])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Unordered(Signature);
+
+impl ScalarUDFImpl for Unordered {
+    fn name(&self) -> &str {
+        "unordered"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
+        Ok(arguments.arg_fields[0].clone())
+    }
+
+    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        Ok(call.args.swap_remove(0))
+    }
+}
