@@ -21,7 +21,21 @@ macro_rules! files {
     };
 }
 
-files!(bad_input, commands, files, job, job_errors, reading, sql, types, writing);
+files!(
+    bad_input,
+    commands,
+    files,
+    job,
+    job_errors,
+    merge_join,
+    reading,
+    sorting,
+    sql,
+    stored_order,
+    types,
+    write_modes,
+    writing
+);
 
 struct Line<'a> {
     number: usize,

@@ -10,5 +10,6 @@ mod large;
 mod order;
 #[cfg(unix)]
 mod publishing;
+mod raw_files;
 mod sandbox;
 mod widening;

@@ -1,5 +1,7 @@
 //! File order is kept by whatever does not define another.
 
+use std::cmp::Reverse;
+
 use crate::sandbox::{Sandbox, assert_same, csv};
 
 const ROWS: usize = 40_000;
@@ -56,14 +58,17 @@ fn filters_limits_unions_and_row_numbers_keep_it() {
 }
 
 #[test]
-fn ties_of_a_sort_fall_the_same_way_at_any_thread_count() {
-    let sandbox = Sandbox::new();
-    sandbox.put("t.csv", csv("n", (0..400_000).map(|n| n.to_string())));
-    let query = "select n from 't.csv' order by n % 10";
-    let [one, two, seven] = ["1", "2", "7"].map(|threads| sandbox.ok(&["sql", query, "--threads", threads]));
-    assert!(one.lines().skip(1).map(|line| line.as_bytes().last()).is_sorted());
-    assert_same(&two, &one, "2 threads");
-    assert_same(&seven, &one, "7 threads");
+fn order_by_is_stable_at_any_thread_count_and_in_any_budget() {
+    const MANY: usize = 300_000;
+    let (sandbox, mut rows) = (Sandbox::new(), Vec::from_iter((0..MANY).map(|row| row * 7919 % MANY)));
+    sandbox.put("t.csv", csv("n", rows.iter().map(usize::to_string)));
+    rows.sort_by_key(|n| Reverse(n % 10));
+    for (threads, memory, limit) in [("1", "1GB", MANY), ("2", "4MB", MANY), ("7", "1GB", 40_000)] {
+        let clause = if limit < MANY { format!("limit {limit}") } else { String::new() };
+        let query = format!("select n from 't.csv' order by n % 10 desc {clause}");
+        let got = sandbox.ok(&["sql", &query, "--threads", threads, "--memory", memory]);
+        assert_same(&got, &csv("n", rows[..limit].iter().map(usize::to_string)), &format!("{threads} threads"));
+    }
 }
 
 #[test]

@@ -1,9 +1,15 @@
 //! Holds every fast path against a simple reference, at each instruction set that this processor has.
 
+mod append;
+mod collation;
 mod inference;
+mod join;
+mod keys;
+mod order;
 mod raw;
 mod reader;
 mod reference;
+mod rows;
 mod values;
 mod writer;
 

@@ -10,14 +10,14 @@ use rawflow_formats::raw::{Compression, Encoder, RawFile};
 
 use crate::seeded;
 
-fn batch(rows: Vec<(Option<i64>, Option<String>)>) -> RecordBatch {
+pub fn batch(rows: Vec<(Option<i64>, Option<String>)>) -> RecordBatch {
     let (numbers, texts): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
     let columns: [(_, ArrayRef, _); 2] =
         [("n", Arc::new(Int64Array::from(numbers)), true), ("t", Arc::new(StringArray::from(texts)), true)];
     RecordBatch::try_from_iter_with_nullable(columns).unwrap()
 }
 
-fn read(bytes: &[u8]) -> rawflow_formats::Result<Vec<RecordBatch>> {
+pub fn read(bytes: &[u8]) -> rawflow_formats::Result<Vec<RecordBatch>> {
     let file = RawFile::new(Buffer::from(bytes))?;
     let batch =
         |batch| file.read(batch, &Buffer::from(&bytes[file.place(batch)]), &[0, 1])?.slice(0..file.rows(batch)?);
