@@ -143,8 +143,11 @@ impl From<DataFusionError> for Error {
                 }
                 other => Self::invalid(other),
             },
-            DataFusionError::Plan(message) if message.starts_with("null_aware anti join") => {
-                Self::invalid("`not in` cannot take a subquery that refers to the outer query").help("use `not exists`")
+            DataFusionError::NotImplemented(message)
+                if message.contains("InSubquery(") || message.contains("Exists(") =>
+            {
+                Self::invalid("`in (select ...)` and `exists` can stand only in `where` and `having`")
+                    .help("use a join")
             }
             DataFusionError::Plan(message) | DataFusionError::NotImplemented(message) => {
                 Self { depends_on_types: true, ..Self::invalid(message) }

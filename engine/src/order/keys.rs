@@ -113,7 +113,14 @@ pub(crate) fn comparable(
 pub(crate) fn resolve(keys: &[SortKey], schema: &Schema) -> Result<Vec<SortKey>> {
     let mut resolved: Vec<SortKey> = Vec::new();
     for key in keys {
-        let field = schema.field(names::find("column", names::of(schema), &key.column)?);
+        let field =
+            schema.field(names::find("column", names::of(schema), &key.column).map_err(|error| match &key.column {
+                several if several.contains(',') => error.help("several keys are a list: [a, b desc]"),
+                spelt if SortKey::parse(spelt).column != *spelt => {
+                    error.help("beside `column`, write `direction: desc` or `nulls: first`")
+                }
+                _ => error,
+            })?);
         if key.collation.is_some() && !matches!(types::plain(field.data_type()), DataType::Utf8 | DataType::Null) {
             let message = format!(
                 "`compare` and `locale` are for text, and {} is {}",

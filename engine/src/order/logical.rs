@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::{DFSchemaRef, JoinType, internal_datafusion_err};
+use datafusion::common::{Column, DFSchemaRef, JoinType, internal_datafusion_err};
 use datafusion::error::Result as DfResult;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -84,6 +84,13 @@ pub(crate) fn joined(
     nulls: NullKeys,
 ) -> Result<LogicalPlan> {
     Node::plan(Kind::Join { keys, kind, nulls }, sides.into())
+}
+
+/// Whether this is a full join of ours, and the column takes values from both of its sides.
+pub(crate) fn mixes_sides(plan: &LogicalPlan, column: &Column) -> bool {
+    let LogicalPlan::Extension(Extension { node }) = plan else { return false };
+    matches!(node.as_any().downcast_ref(), Some(Node { kind: Kind::Join { keys, kind: JoinKind::Full, .. }, .. })
+        if keys.iter().any(|key| key.is_shared && key.columns[0] == column.name))
 }
 
 impl PartialOrd for Node {

@@ -21,7 +21,7 @@ pub(crate) use self::exec::{Operation, OrderExec};
 pub(crate) use self::joiner::{Join, NullKeys};
 pub(crate) use self::keys::{comparable, has_order, key_of, known_order, resolve, sort_exprs};
 pub(crate) use self::layout::Layout;
-pub(crate) use self::logical::{JoinKey, Planning, joined, sorted};
+pub(crate) use self::logical::{JoinKey, Planning, joined, mixes_sides, sorted};
 pub(crate) use self::merger::merge;
 pub(crate) use self::sorter::sort;
 use crate::Result;

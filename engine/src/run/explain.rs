@@ -20,7 +20,7 @@ fn hash_join(join: &HashJoinExec) -> String {
 /// `None` for a node that only moves rows between threads, or picks columns.
 fn words(plan: &Plan, planner: &Planner) -> Option<String> {
     if let Some((scan, _)) = Scan::of(plan) {
-        let name = planner.tables.iter().find(|(_, table)| std::sync::Arc::ptr_eq(table, &scan.table))?.0;
+        let name = planner.tables.iter().find(|(_, table)| table.is_same_source(&scan.table))?.0;
         return Some(format!("read {name}: {}", scan.describe()));
     }
     if let Some(exec) = plan.downcast_ref::<OrderExec>() {

@@ -110,7 +110,7 @@ impl Engine {
             let outcome = catch_panic(BUG, || runtime.block_on(work(&mut planner)));
             if let Err(error) = &outcome
                 && (error.kind == ErrorKind::WrongGuess || error.depends_on_types)
-                && (planner.adopt_types()? || planner.settle(error)?)
+                && planner.settle(error)?
             {
                 continue;
             }
@@ -121,7 +121,7 @@ impl Engine {
     }
 
     pub(crate) fn opening(&self, see_all: bool) -> Opening<'_> {
-        Opening { resources: &self.resources, spools: &self.spools, see_all, adopted: &[] }
+        Opening { resources: &self.resources, spools: &self.spools, see_all }
     }
 }
 

@@ -78,21 +78,6 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Opens sources again with the types that their columns are to adopt. Returns whether there were any.
-    pub fn adopt_types(&mut self) -> Result<bool> {
-        let mut has_changed = false;
-        for (name, table) in &mut self.tables {
-            let wishes = std::mem::take(&mut *table.wishes.lock());
-            if let Some(source) = self.sources.get_mut(name).filter(|_| !wishes.is_empty()) {
-                source.adopted.extend(wishes);
-                *table = Arc::new(Table::open(source, &self.job.folder, &self.opening)?);
-                has_changed = true;
-                self.steps.clear();
-            }
-        }
-        Ok(has_changed)
-    }
-
     /// Opens sampled sources again, looking at every row. Returns whether another attempt could escape `error`.
     pub fn settle(&mut self, error: &Error) -> Result<bool> {
         let (is_wrong_guess, mut is_worth_it) = (error.kind == ErrorKind::WrongGuess, false);

@@ -11,7 +11,7 @@ use super::plan::{End, Planner, Task};
 use crate::job::{Endpoint, Named};
 use crate::order::{self, known_order};
 use crate::sink::{Sink, WriteMode, Writing};
-use crate::source::{MissingColumns, Origin};
+use crate::source::{MissingColumns, is_blank};
 use crate::step::{Action, Input};
 use crate::{Error, Result, names};
 
@@ -51,10 +51,8 @@ impl<'a> Planner<'a> {
             self.notices.extend(file.notice());
             rows = file.with_its_types(rows, is_written).map_err(at("from"))?;
         } else if mode.adds() || schema_only {
-            let is_blank = |(column, name): &(usize, &str)| {
-                is_written(name) && Origin::of(&rows, *column).is_some_and(|it| it.is_blank())
-            };
-            let blank = names::of(rows.schema().as_arrow()).enumerate().filter(is_blank);
+            let is_untyped = |(column, name): &(usize, &str)| is_written(name) && is_blank(&rows, *column);
+            let blank = names::of(rows.schema().as_arrow()).enumerate().filter(is_untyped);
             self.notices.extend(blank.map(|(_, name)| {
                 format!(
                     "{}: {name} has no values, and so is text from now on; `columns` can give it a type",

@@ -4,16 +4,14 @@ use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::Column;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, ident};
 use rawflow_formats::order::SortKey;
 use rawflow_formats::raw::{Compression, RawFile, Sorting};
-use rawflow_formats::text::{parse_type, type_name};
+use rawflow_formats::text::type_name;
 
 use super::WriteMode;
 use crate::publish::AppendBase;
-use crate::source::{Alignment, InputPath, MappedRaw, Origin};
-use crate::sql::exactly;
+use crate::source::{Alignment, InputPath, MappedRaw, with_adopted};
 use crate::{Error, Result, names, types};
 
 pub(crate) struct Existing {
@@ -69,35 +67,29 @@ impl Existing {
             .help("rows that are added must have the file's columns; `write: create_always` replaces it")
     }
 
-    /// A column's values in the type that the file has for them.
-    fn typed(&self, rows: &LogicalPlan, column: usize) -> Result<Expr> {
-        let (table, field) = rows.schema().qualified_field(column);
-        let (name, value) = (field.name(), Expr::Column(Column::from((table, field))));
-        let Some(stored) = names::position(names::of(self.schema()), name) else { return Ok(value) };
-        let (given, wanted) = (types::plain(field.data_type()), types::plain(self.schema().field(stored).data_type()));
-        match Origin::of(rows, column) {
-            _ if given == wanted => return Ok(value),
-            _ if given.is_null() || types::are_alike(&given, &wanted) => return Ok(cast(value, wanted).alias(name)),
-            Some(origin) if given.is_string() || wanted.is_string() => origin.read_as(&wanted),
-            Some(_) if parse_type(&type_name(&wanted)).is_ok_and(|parsed| parsed == wanted) => {
-                return Ok(exactly(value, &format!("{name} in {}", self.shown), &given, wanted).alias(name));
-            }
-            _ => {}
-        }
-        let message =
-            format!("{name} is {} in the rows, and {} in {}", type_name(&given), type_name(&wanted), self.shown);
-        Err(Error { depends_on_types: true, ..Self::refuse(message) })
-    }
-
     /// The rows, with the file's types for the columns that `is_written`.
     pub fn with_its_types(&self, rows: LogicalPlan, is_written: impl Fn(&str) -> bool) -> Result<LogicalPlan> {
-        let column = |(place, column): (usize, Column)| match is_written(&column.name) {
-            true => self.typed(&rows, place),
-            false => Ok(Expr::Column(column)),
-        };
-        // Every column is looked at before an error is returned, so that one more attempt settles them all.
-        let columns = Vec::from_iter(rows.schema().columns().into_iter().enumerate().map(column));
-        Ok(LogicalPlanBuilder::from(rows).project(columns.into_iter().collect::<Result<Vec<_>>>()?)?.build()?)
+        let (own, mut rows, mut columns) = (rows.schema().clone(), rows, Vec::new());
+        for (place, (column, field)) in own.columns().into_iter().zip(own.fields()).enumerate() {
+            let (name, given) = (field.name(), types::plain(field.data_type()));
+            let stored = names::position(names::of(self.schema()), name).filter(|_| is_written(name));
+            let wanted = stored.map_or(given.clone(), |stored| types::plain(self.schema().field(stored).data_type()));
+            columns.push(if given == wanted {
+                Expr::Column(column)
+            } else if given.is_null() || types::are_alike(&given, &wanted) {
+                cast(Expr::Column(column), wanted).alias(name)
+            } else {
+                let copy = format!("{name}, as column {} of {}", place + 1, self.shown);
+                rows =
+                    with_adopted(&rows, rows.schema().index_of_column(&column)?, &copy, &wanted).ok_or_else(|| {
+                        let (given, wanted) = (type_name(&given), type_name(&wanted));
+                        let message = format!("{name} is {given} in the rows, and {wanted} in {}", self.shown);
+                        Error { depends_on_types: true, ..Self::refuse(message) }
+                    })?;
+                ident(copy).alias(name)
+            });
+        }
+        Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?)
     }
 
     /// The rows, with their columns in the file's order and spelling.

@@ -1,10 +1,13 @@
 //! A text file's undeclared column takes the type that it must have further on, since tomorrow's rows may suggest
 //! another than today's.
+//!
+//! The column is read a second time, as that type, and the copy is carried up the plan beside it. So no step and no
+//! other sink sees a difference.
 
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Union};
 use rawflow_formats::text::{parse_type, type_name};
 
 use super::Table;
@@ -17,63 +20,60 @@ pub(super) struct Undeclared {
     pub is_blank: bool,
 }
 
-/// The undeclared columns whose values a plan's column has, unchanged.
-#[derive(Default)]
-pub(crate) struct Origin {
-    columns: Vec<(Arc<Table>, Undeclared)>,
-    /// Whether anything on the way looks at the values, and might answer otherwise for another type.
-    is_used: bool,
+/// The inputs, each with a column, whose values a node passes on unchanged in this column.
+fn feeds(plan: &LogicalPlan, column: usize) -> Option<Vec<(usize, usize)>> {
+    use LogicalPlan::*;
+    let wanted = match plan {
+        SubqueryAlias(_) | Union(_) => return Some((0..plan.inputs().len()).map(|input| (input, column)).collect()),
+        Projection(projection) => projection.expr[column].clone().unalias().try_as_col()?.clone(),
+        Filter(_) | Sort(_) | Limit(_) | Window(_) | Join(_) | Extension(_) => {
+            plan.schema().qualified_field(column).into()
+        }
+        _ => return None,
+    };
+    let mut inputs = plan.inputs().into_iter().enumerate();
+    let (input, place) =
+        inputs.find_map(|(number, input)| Some((number, input.schema().maybe_index_of_column(&wanted)?)))?;
+    (!crate::order::mixes_sides(plan, &wanted)).then(|| vec![(input, place)])
 }
 
-impl Origin {
-    /// `None` if the column is worked out, or has a type that a file or the job states.
-    pub fn of(plan: &LogicalPlan, column: usize) -> Option<Self> {
-        let mut origin = Self::default();
-        origin.trace(plan, column).map(|()| origin)
-    }
+fn undeclared(plan: &LogicalPlan, column: usize) -> Option<(Arc<Table>, Undeclared)> {
+    let table = Table::scanned_by(plan)?;
+    let own = table.undeclared.iter().find(|own| own.name == *plan.schema().field(column).name())?.clone();
+    Some((table, own))
+}
 
-    fn trace(&mut self, plan: &LogicalPlan, column: usize) -> Option<()> {
-        let (table, field) = plan.schema().qualified_field(column);
-        let wanted = match plan {
-            LogicalPlan::TableScan(_) => {
-                let table = Table::scanned_by(plan)?;
-                let own = table.undeclared.iter().find(|own| own.name == *field.name())?.clone();
-                self.columns.push((table, own));
-                return Some(());
-            }
-            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
-                return plan.inputs().into_iter().try_for_each(|input| self.trace(input, column));
-            }
-            LogicalPlan::Projection(projection) => projection.expr[column].clone().unalias().try_as_col()?.clone(),
-            _ => (table, field).into(),
-        };
-        let mut inputs = plan.inputs().into_iter().enumerate();
-        let (side, input, place) =
-            inputs.find_map(|(side, input)| Some((side, input, input.schema().maybe_index_of_column(&wanted)?)))?;
-        let uses = |expr: Expr| expr.column_refs().contains(&wanted) || expr.contains_outer();
-        self.is_used |= match plan {
-            LogicalPlan::Projection(_) => {
-                plan.expressions().into_iter().filter(|expr| expr.clone().unalias().try_as_col().is_none()).any(uses)
-            }
-            LogicalPlan::Extension(ours) => ours.node.necessary_children_exprs(&[])?[side].contains(&place),
-            LogicalPlan::Distinct(_) => true,
-            _ => plan.expressions().into_iter().any(uses),
-        };
-        self.trace(input, place)
+/// Whether a column is text only because it comes from undeclared ones that have no value.
+pub(crate) fn is_blank(plan: &LogicalPlan, column: usize) -> bool {
+    match feeds(plan, column) {
+        Some(feeds) => feeds.into_iter().all(|(input, column)| is_blank(plan.inputs()[input], column)),
+        None => undeclared(plan, column).is_some_and(|(_, own)| own.is_blank),
     }
+}
 
-    pub fn is_blank(&self) -> bool {
-        self.columns.iter().all(|(_, column)| column.is_blank)
+/// The plan with one more column, called `copy`, that has this column's values as `data_type`. `None` if the column is
+/// worked out, or has a type that a file or the job states.
+pub(crate) fn with_adopted(plan: &LogicalPlan, column: usize, copy: &str, data_type: &DataType) -> Option<LogicalPlan> {
+    if let LogicalPlan::TableScan(scan) = plan {
+        let (table, _) =
+            undeclared(plan, column).filter(|_| parse_type(&type_name(data_type)).as_ref() == Ok(data_type))?;
+        return Arc::new(table.with_copy(column, copy, data_type)?).plan(scan.table_name.table()).ok();
     }
-
-    /// Has the job planned again after the next error, as if this type were declared. That is only for a column without
-    /// values, or to keep the values' own spelling as text.
-    pub fn read_as(&self, data_type: &DataType) {
-        let is_harmless = self.is_blank() || (data_type.is_string() && !self.is_used);
-        if is_harmless && parse_type(&type_name(data_type)).as_ref() == Ok(data_type) {
-            for (table, column) in &self.columns {
-                table.wishes.lock().push((column.name.clone(), data_type.clone()));
-            }
+    let mut inputs = Vec::from_iter(plan.inputs().into_iter().cloned());
+    for (input, column) in feeds(plan, column)? {
+        inputs[input] = with_adopted(&inputs[input], column, copy, data_type)?;
+    }
+    let is_last = |input: &LogicalPlan| input.schema().fields().last().is_some_and(|field| field.name() == copy);
+    match plan {
+        LogicalPlan::Projection(projection) => {
+            let found = inputs[0].schema().qualified_field_with_unqualified_name(copy).ok()?;
+            let columns = projection.expr.iter().cloned().chain([Expr::from(found)]).collect();
+            Projection::try_new(columns, Arc::new(inputs.remove(0))).map(LogicalPlan::Projection).ok()
         }
+        LogicalPlan::Union(_) if !inputs.iter().all(is_last) => None,
+        LogicalPlan::Union(_) => {
+            Union::try_new_with_loose_types(inputs.into_iter().map(Arc::new).collect()).map(LogicalPlan::Union).ok()
+        }
+        _ => plan.with_new_exprs(plan.expressions(), inputs).ok(),
     }
 }

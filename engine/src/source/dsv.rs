@@ -80,6 +80,7 @@ struct Delimited {
     options: Arc<ReadOptions>,
     skip_footer: usize,
     observed_rows: AtomicU64,
+    skipped_rows: AtomicU64,
 }
 
 impl Delimited {
@@ -136,6 +137,7 @@ impl Dsv {
             options: self.options.clone(),
             skip_footer: self.skip_footer,
             observed_rows: AtomicU64::new(0),
+            skipped_rows: AtomicU64::new(0),
         })
     }
 
@@ -167,7 +169,7 @@ impl Dsv {
     }
 
     /// The declared type of each of the table's columns.
-    fn declared(&self, names: &[String], adopted: &[(String, DataType)]) -> Result<Vec<Option<DataType>>> {
+    fn declared(&self, names: &[String]) -> Result<Vec<Option<DataType>>> {
         let (mut declared, mut seen) = (vec![None; names.len()], std::collections::HashSet::new());
         for (name, data_type, place) in &self.columns {
             let column = names::find("column", names.iter().map(String::as_str), name);
@@ -177,9 +179,6 @@ impl Dsv {
                 return Err(Error::invalid(format!("{name} is listed twice")).at(place));
             }
             declared[column] = data_type.clone();
-        }
-        for (name, declared) in names.iter().zip(&mut declared).filter(|(_, declared)| declared.is_none()) {
-            *declared = adopted.iter().find(|(own, _)| own == name).map(|(_, data_type)| data_type.clone());
         }
         Ok(declared)
     }
@@ -222,7 +221,7 @@ fn gather(
     first_error.into_inner().map_or(Ok(true), |(_, error)| Err(error))
 }
 
-fn schema_of<'a>(specs: impl Iterator<Item = &'a ColumnSpec>) -> SchemaRef {
+fn schema_of<'a>(specs: impl Iterator<Item = &'a Arc<ColumnSpec>>) -> SchemaRef {
     Arc::new(Schema::new(specs.map(|spec| Field::new(&spec.name, spec.data_type.clone(), true)).collect::<Vec<_>>()))
 }
 
@@ -253,7 +252,7 @@ impl Format for Dsv {
         if files.is_empty() {
             alignment.add(&self.columns.iter().map(|(name, ..)| name).collect::<Vec<_>>());
         }
-        let (style, declared) = (&self.options.dialect.style, self.declared(&alignment.names, opening.adopted)?);
+        let (style, declared) = (&self.options.dialect.style, self.declared(&alignment.names)?);
         let evidence =
             declared.iter().map(|declared| (*declared != Some(DataType::Utf8)).then(|| Evidence::new(style)));
         let evidence = Mutex::new(evidence.collect());
@@ -266,7 +265,7 @@ impl Format for Dsv {
             .zip(declared)
             .zip(evidence)
             .map(|((name, declared), evidence)| (name, declared, evidence));
-        let specs: Arc<[ColumnSpec]> = ColumnSpec::for_table(columns.collect(), style, complete).into();
+        let specs = Vec::from_iter(ColumnSpec::for_table(columns.collect(), style, complete).into_iter().map(Arc::new));
         for (name, option) in specs.iter().filter_map(|spec| Some((&spec.name, spec.unsettled_by()?))) {
             notices.push(format!(
                 "{}: {name} stays text, since its values can be read in two ways; set `{option}`",
@@ -274,11 +273,11 @@ impl Format for Dsv {
             ));
         }
         let file = |(text, columns): (Delimited, Vec<usize>)| {
-            let schema = schema_of(columns.iter().map(|&column| &specs[column]));
             let rows = complete.then(|| text.observed_rows.load(Relaxed));
-            Arc::new(File { text, rows, specs: specs.clone(), columns, schema, skipped_rows: AtomicU64::new(0) }) as _
+            let columns = columns.into_iter().map(|column| specs[column].clone()).enumerate().collect();
+            Arc::new(File::new(Arc::new(text), rows, columns)) as _
         };
-        let (declared, is_guess) = (Some(schema_of(specs.iter())), specs.iter().any(ColumnSpec::is_guess));
+        let (declared, is_guess) = (Some(schema_of(specs.iter())), specs.iter().any(|spec| spec.is_guess()));
         let undeclared = specs.iter().filter(|spec| !spec.declared);
         let undeclared = undeclared.map(|spec| Undeclared { name: spec.name.clone(), is_blank: spec.is_blank });
         Ok(Opened {
@@ -294,14 +293,17 @@ impl Format for Dsv {
 }
 
 struct File {
-    text: Delimited,
+    text: Arc<Delimited>,
     rows: Option<u64>,
-    /// The whole table's.
-    specs: Arc<[ColumnSpec]>,
-    /// The table's column for each of the file's.
-    columns: Vec<usize>,
+    /// Each with the place of its field in a row.
+    columns: Vec<(usize, Arc<ColumnSpec>)>,
     schema: SchemaRef,
-    skipped_rows: AtomicU64,
+}
+
+impl File {
+    fn new(text: Arc<Delimited>, rows: Option<u64>, columns: Vec<(usize, Arc<ColumnSpec>)>) -> Self {
+        Self { text, rows, schema: schema_of(columns.iter().map(|(_, spec)| spec)), columns }
+    }
 }
 
 impl InputFile for File {
@@ -322,7 +324,7 @@ impl InputFile for File {
     }
 
     fn skipped_rows(&self) -> u64 {
-        self.skipped_rows.load(Relaxed)
+        self.text.skipped_rows.load(Relaxed)
     }
 
     fn facts(&self) -> Vec<(&'static str, serde_json::Value)> {
@@ -337,6 +339,12 @@ impl InputFile for File {
         ]
     }
 
+    fn with_copy(&self, column: usize, data_type: &DataType) -> Option<Arc<dyn InputFile>> {
+        let (place, spec) = &self.columns[column];
+        let columns = self.columns.iter().cloned().chain([(*place, Arc::new(spec.adopting(data_type)))]).collect();
+        Some(Arc::new(Self::new(self.text.clone(), self.rows, columns)))
+    }
+
     fn morsels(self: Arc<Self>, request: Request) -> Result<Morsels> {
         let (pieces, schema) = (self.text.pieces()?, Arc::new(self.schema.project(&request.columns)?));
         let scan = Arc::new((self, request.columns, schema, AtomicU64::new(0)));
@@ -344,10 +352,12 @@ impl InputFile for File {
             let scan = scan.clone();
             Box::new(move || {
                 let (file, places, schema, skipped) = &*scan;
-                let wanted: Vec<_> = places.iter().map(|&place| (place, &file.specs[file.columns[place]])).collect();
+                let wanted: Vec<_> =
+                    places.iter().map(|&place| (file.columns[place].0, &*file.columns[place].1)).collect();
                 let decoded = piece.with_rows(|chunk| file.text.decoder().decode(chunk, &wanted))?;
                 // A file that is scanned twice has not had its empty rows skipped twice.
-                file.skipped_rows
+                file.text
+                    .skipped_rows
                     .fetch_max(skipped.fetch_add(decoded.skipped_rows, Relaxed) + decoded.skipped_rows, Relaxed);
                 types::batch(schema, decoded.columns, decoded.rows)
             })

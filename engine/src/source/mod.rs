@@ -21,8 +21,8 @@ use datafusion::physical_expr::PhysicalExpr;
 use rawflow_formats::order::SortKey;
 use serde::Deserialize;
 
-pub(crate) use self::adopt::Origin;
 use self::adopt::Undeclared;
+pub(crate) use self::adopt::{is_blank, with_adopted};
 pub(crate) use self::align::Alignment;
 pub(crate) use self::files::{InputPath, Spools};
 pub(crate) use self::raw::MappedRaw;
@@ -48,8 +48,6 @@ pub(crate) struct Source {
     paths: Vec<String>,
     shared: SharedOptions,
     format: Arc<dyn Format>,
-    /// Types that undeclared columns have [adopted](Origin::read_as).
-    pub adopted: Vec<(String, DataType)>,
 }
 
 /// The options of every file source.
@@ -79,7 +77,7 @@ impl Source {
         let at_path = |error: Error| error.at(options.node.place_of("path"));
         paths.iter().try_for_each(|path| crate::job::check_local(path)).map_err(at_path)?;
         let format = Arc::new(format(options, paths.first().map_or("", String::as_str))?);
-        Ok(Self { paths, shared: options.take()?, format, adopted: Vec::new() })
+        Ok(Self { paths, shared: options.take()?, format })
     }
 }
 
@@ -90,7 +88,6 @@ pub(crate) struct Opening<'a> {
     pub spools: &'a Spools,
     /// Whether to look at every row before choosing types, and not only the first ones.
     pub see_all: bool,
-    pub adopted: &'a [(String, DataType)],
 }
 
 /// A source's files, opened.
@@ -138,6 +135,11 @@ trait InputFile: Send + Sync {
 
     /// The order that the file says its rows are in.
     fn order(&self) -> Option<&StoredOrder> {
+        None
+    }
+
+    /// The same file with one more column: this one again, read as another type. Only text can be.
+    fn with_copy(&self, _column: usize, _: &DataType) -> Option<Arc<dyn InputFile>> {
         None
     }
 

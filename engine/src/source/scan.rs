@@ -138,7 +138,7 @@ impl Scan {
 
     /// The order that it must check. That of `sorted_by` is checked even where nothing uses it.
     fn order(&self) -> Option<&TableOrder> {
-        self.table.order.as_ref().filter(|order| self.in_order || order.is_claimed)
+        self.table.order.as_deref().filter(|order| self.in_order || order.is_claimed)
     }
 
     fn keys(&self) -> &[SortKey] {

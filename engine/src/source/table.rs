@@ -11,7 +11,6 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt, split_conjunction};
-use parking_lot::Mutex;
 use rawflow_formats::text::type_name;
 
 use super::sorted::TableOrder;
@@ -21,25 +20,25 @@ use crate::memory::Resources;
 use crate::parallel::{Morsel, Morsels, or_failure};
 use crate::{Error, Result, names, types};
 
+#[derive(Clone)]
 pub(crate) struct Table {
     pub(super) format: &'static str,
     pub(super) resources: Resources,
     pub(super) files: Vec<TableFile>,
     pub schema: SchemaRef,
-    pub(super) order: Option<TableOrder>,
-    /// Whether the last column is each row's file name.
-    has_file_column: bool,
+    pub(super) order: Option<Arc<TableOrder>>,
+    /// The column that is each row's file name.
+    file_column: Option<usize>,
     /// Whether rows not yet seen could change a column's type.
     pub is_guess: bool,
     /// Whether they could change anything about how it is read.
     pub is_sampled: bool,
     pub(super) undeclared: Vec<Undeclared>,
-    /// The types that some of those should have in another attempt.
-    pub wishes: Mutex<Vec<(String, DataType)>>,
     notices: Vec<String>,
-    pub rows_read: AtomicU64,
+    pub rows_read: Arc<AtomicU64>,
 }
 
+#[derive(Clone)]
 pub(super) struct TableFile {
     pub file: Arc<dyn InputFile>,
     /// For each of the table's columns, its place in this file.
@@ -70,7 +69,7 @@ impl Table {
     pub fn open(source: &Source, folder: &Path, opening: &Opening) -> Result<Self> {
         let paths = files::expand(&source.paths, folder, source.shared.allow_empty, opening.spools)?;
         let first = paths.first().map(|path| path.shown.clone());
-        let opened = source.format.open(paths, &Opening { adopted: &source.adopted, ..*opening })?;
+        let opened = source.format.open(paths, opening)?;
         // A delivery that was cut off must not replace yesterday's output with nothing.
         if let (Some(first), [], false) = (first, &opened.files[..], source.shared.allow_empty || opened.is_described) {
             return Err(Error::failed(format!("{first} is empty, and so has no columns"))
@@ -135,17 +134,35 @@ impl Table {
         Ok(Self {
             format: source.format.name(),
             resources: opening.resources.clone(),
-            order: TableOrder::new(&files, &schema, sorted_by)?,
+            order: TableOrder::new(&files, &schema, sorted_by)?.map(Arc::new),
             files,
+            file_column: source.shared.file_column.as_ref().map(|_| schema.fields().len() - 1),
             schema,
             undeclared: opened.undeclared,
-            wishes: Mutex::default(),
-            has_file_column: source.shared.file_column.is_some(),
             is_guess: opened.is_guess,
             is_sampled: opened.is_sampled,
             notices: opened.notices,
-            rows_read: AtomicU64::new(0),
+            rows_read: Arc::default(),
         })
+    }
+
+    /// The same table with one more column: this one again, read as another type.
+    pub(super) fn with_copy(&self, column: usize, name: &str, data_type: &DataType) -> Option<Self> {
+        let (mut table, width) = (self.clone(), self.schema.fields().len());
+        for TableFile { file, places } in &mut table.files {
+            places.resize(width + 1, None);
+            if let Some(place) = places[column] {
+                places[width] = Some(file.schema().fields().len());
+                *file = file.with_copy(place, data_type)?;
+            }
+        }
+        let fields = self.schema.fields().iter().cloned().chain([Arc::new(Field::new(name, data_type.clone(), true))]);
+        Some(Self { schema: Arc::new(Schema::new(Vec::from_iter(fields))), ..table })
+    }
+
+    /// Whether the two are one source, whatever copies of its columns they have.
+    pub fn is_same_source(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.rows_read, &other.rows_read)
     }
 
     pub fn has_blank_column(&self) -> bool {
@@ -211,7 +228,7 @@ impl Table {
                 table.rows_read.fetch_add(rows as u64, Relaxed);
                 let column = |(&(column, found), field): (&(usize, Option<usize>), &Arc<Field>)| match found {
                     Some(found) => types::cast(batch.column(found), field.data_type()),
-                    None if table.has_file_column && column + 1 == table.schema.fields().len() => {
+                    None if table.file_column == Some(column) => {
                         Ok(Arc::new(StringArray::new_repeated(&name, rows)) as _)
                     }
                     None => Ok(new_null_array(field.data_type(), rows)),

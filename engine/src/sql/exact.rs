@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, TimeUnit};
+use arrow::datatypes::{DataType, Decimal128Type, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, ScalarValue, exec_datafusion_err};
 use datafusion::config::ConfigOptions;
@@ -19,15 +19,14 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use rawflow_formats::text::{parse_values, type_name};
 
-use super::guard::{breaks_order, in_no_order};
-
 /// Runs after types have been coerced.
 #[derive(Debug)]
 pub(super) struct ExactArithmetic;
 
 impl AnalyzerRule for ExactArithmetic {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|plan| check_operators(plan)?.transform_data(widen_sums)).data()
+        plan.transform_up_with_subqueries(|plan| rewrite_expressions(plan, check_operator)?.transform_data(widen_sums))
+            .data()
     }
 
     fn name(&self) -> &str {
@@ -35,19 +34,20 @@ impl AnalyzerRule for ExactArithmetic {
     }
 }
 
-fn check_operators(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+/// Rewrites each expression of one node from its leaves up, and keeps the names of the node's columns.
+pub(super) fn rewrite_expressions(
+    plan: LogicalPlan,
+    rewrite: fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
     let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
     plan.map_expressions(|expr| {
         let name = names.save(&expr);
-        Ok(expr.transform_up(|expr| check_operator(expr, &schema))?.update_data(|expr| name.restore(expr)))
+        Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
     })
 }
 
 fn check_operator(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     use Operator::{Minus, Multiply, Plus};
-    if breaks_order(&expr, schema)? {
-        return Ok(Transformed::yes(in_no_order(expr)));
-    }
     if is_comparison(&expr) {
         return check_comparison(expr, schema);
     }
@@ -160,34 +160,18 @@ fn widen_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(narrowed.collect(), Arc::new(plan))?)))
 }
 
-/// The value of a column called `name` as another type, or an error where that would change it.
-pub(crate) fn exactly(value: Expr, name: &str, from: &DataType, to: DataType) -> Expr {
-    let only_widens = crate::types::common(from, &to).as_ref() == Some(&to);
-    let signature = Signature::any(1, Volatility::Immutable);
-    let checked = Checked { operator: None, result: to, target: name.into(), signature };
-    ScalarUDF::new_from_impl(checked).call(vec![if only_widens { value } else { cast(value, DataType::Utf8) }])
-}
-
-/// The digits of a number, from its first that is not zero to its last.
-fn significant(number: &str) -> String {
-    let digits: String = number.chars().take_while(|c| !matches!(c, 'e' | 'E')).filter(char::is_ascii_digit).collect();
-    digits.trim_matches('0').into()
-}
-
 /// An operator on two values, or without one a single value, whose result must fit `result`.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked {
     operator: Option<Operator>,
     result: DataType,
-    /// What messages call the place that the value is for.
-    target: String,
     signature: Signature,
 }
 
 impl Checked {
     fn call(operator: Option<Operator>, result: DataType, arguments: Vec<Expr>) -> Expr {
         let signature = Signature::any(arguments.len(), Volatility::Immutable);
-        ScalarUDF::new_from_impl(Self { operator, result, target: "its target".into(), signature }).call(arguments)
+        ScalarUDF::new_from_impl(Self { operator, result, signature }).call(arguments)
     }
 
     /// Reads text as a source would, which refuses to round.
@@ -196,18 +180,7 @@ impl Checked {
         let refused = |error: rawflow_formats::Error| {
             crate::Error::failed(error.message).help("cast the text to a type that holds it, then round it if you must")
         };
-        let values = parse_values(&self.target, text.as_string::<i32>().iter(), &self.result).map_err(refused)?;
-        let doubles =
-            text.as_string::<i32>().iter().zip(values.as_primitive_opt::<Float64Type>().into_iter().flatten());
-        let is_rounded = |&(text, double): &(&str, f64)| {
-            text.len() > f64::DIGITS as usize && significant(text) != significant(&format!("{double:e}"))
-        };
-        match doubles.filter_map(|(text, double)| text.zip(double)).find(is_rounded) {
-            Some((text, _)) => {
-                Err(crate::Error::failed(format!("{text} has more digits than {}, which is double", self.target)))
-            }
-            None => Ok(values),
-        }
+        parse_values("its target", text.as_string::<i32>().iter(), &self.result).map_err(refused)
     }
 
     fn fitted(&self, values: &ArrayRef) -> Option<ArrayRef> {

@@ -8,14 +8,16 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    ColumnarValue, Expr, ExprSchemable, LogicalPlan, Projection, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility, WindowFunctionDefinition,
 };
-use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{AnalyzerRule, ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
 use super::Plan;
+use super::exact::rewrite_expressions;
+use super::unknown::mend_filter;
 use crate::source::Scan;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -88,9 +90,44 @@ impl PhysicalOptimizerRule for OnlyIntoScans {
     }
 }
 
+/// Rewrites what DataFusion would draw a false conclusion from. Runs after types have been coerced.
+#[derive(Debug)]
+pub(super) struct NoFalseConclusions;
+
+impl AnalyzerRule for NoFalseConclusions {
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let mend = |plan| hide_false_orders(plan)?.transform_data(hide_running_orders)?.transform_data(mend_filter);
+        plan.transform_up_with_subqueries(mend).data()
+    }
+
+    fn name(&self) -> &str {
+        "no_false_conclusions"
+    }
+}
+
+fn hide_false_orders(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    rewrite_expressions(plan, |expr, schema| match breaks_order(&expr, schema)? {
+        true => Ok(Transformed::yes(in_no_order(expr))),
+        false => Ok(Transformed::no(expr)),
+    })
+}
+
+/// DataFusion takes a running `max` for sorted, though it is null before the first value and can fall in a frame.
+fn hide_running_orders(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Window(window) = &plan else { return Ok(Transformed::no(plan)) };
+    let is_aggregate = |call: &Expr| matches!(call.clone().unalias(), Expr::WindowFunction(call) if matches!(call.fun, WindowFunctionDefinition::AggregateUDF(_)));
+    let is_hidden = window.input.schema().iter().map(|_| false).chain(window.window_expr.iter().map(is_aggregate));
+    let columns =
+        plan.schema().iter().zip(is_hidden).map(|((table, field), is_hidden)| match Expr::from((table, field)) {
+            column if is_hidden => in_no_order(column).alias_qualified(table.cloned(), field.name()),
+            column => column,
+        });
+    Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::new(plan))?)))
+}
+
 /// Whether DataFusion takes this for keeping the order of its input, and it does not. A time of day starts again each
 /// day, clocks go back, and a month after 30 and 31 January is the same day.
-pub(super) fn breaks_order(expr: &Expr, schema: &DFSchema) -> Result<bool> {
+fn breaks_order(expr: &Expr, schema: &DFSchema) -> Result<bool> {
     use DataType::{Interval, Time32, Time64, Timestamp};
     Ok(match expr {
         _ if !expr.any_column_refs() => false,
@@ -110,7 +147,7 @@ pub(super) fn breaks_order(expr: &Expr, schema: &DFSchema) -> Result<bool> {
 }
 
 /// The same value, of whose order nothing is known.
-pub(super) fn in_no_order(value: Expr) -> Expr {
+fn in_no_order(value: Expr) -> Expr {
     ScalarUDF::new_from_impl(Unordered(Signature::any(1, Volatility::Immutable))).call(vec![value])
 }
 

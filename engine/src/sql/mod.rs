@@ -10,9 +10,9 @@ mod plan;
 mod query;
 mod session;
 mod spelling;
+mod unknown;
 mod using;
 
-pub(crate) use exact::exactly;
 pub(crate) use hash_join::BudgetedJoinExec;
 pub(crate) use plan::{Plan, batches, fed, is_join, limited, one_partition, record_stream, visit_each};
 pub(crate) use query::{Query, Relation};

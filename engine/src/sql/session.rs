@@ -53,7 +53,10 @@ impl Session {
         let builder = builder.with_query_planner(Arc::new(Planning(resources.clone())));
         let builder = builder.with_physical_optimizer_rules(rules).with_type_planner(Arc::new(Timestamps));
         let builder = builder.with_optimizer_rules(super::guard::optimizer_rules());
-        let state = builder.with_analyzer_rule(Arc::new(super::exact::ExactArithmetic)).build();
+        let state = builder
+            .with_analyzer_rule(Arc::new(super::exact::ExactArithmetic))
+            .with_analyzer_rule(Arc::new(super::guard::NoFalseConclusions))
+            .build();
         let context = SessionContext::new_with_state(state);
         // Taking the state fixes `now()`, once for the whole job.
         Ok(Self { state: context.state(), context })

@@ -10,7 +10,7 @@ use rawflow_formats::order::{Collation, JoinKind};
 use rawflow_formats::text::type_name;
 
 use crate::order::{JoinKey, NullKeys, joined};
-use crate::source::{Alignment, MissingColumns, Origin};
+use crate::source::{Alignment, MissingColumns, is_blank};
 use crate::{Error, Result, names, types};
 
 /// A source or step that another reads.
@@ -24,9 +24,17 @@ impl Input<'_> {
         self.plan.schema().field(column)
     }
 
+    fn is_blank(&self, column: usize) -> bool {
+        is_blank(&self.plan, column)
+    }
+
     fn column_as(&self, column: usize, data_type: &DataType) -> Expr {
         let value = Expr::Column(Column::from(self.plan.schema().qualified_field(column)));
-        if self.field(column).data_type() == data_type { value } else { cast(value, data_type.clone()) }
+        match self.field(column).data_type() {
+            same if same == data_type => value,
+            _ if self.is_blank(column) => cast(lit(ScalarValue::Null), data_type.clone()),
+            _ => cast(value, data_type.clone()),
+        }
     }
 
     fn project(&self, columns: impl IntoIterator<Item = Expr>) -> Result<LogicalPlanBuilder> {
@@ -36,6 +44,9 @@ impl Input<'_> {
 
 /// The type that holds the values of all these columns, of which there is at least one.
 fn common_type(columns: &[(&Input, usize)]) -> Result<DataType> {
+    // A column without values can have any type.
+    let typed = Vec::from_iter(columns.iter().copied().filter(|(input, column)| !input.is_blank(*column)));
+    let columns = if typed.is_empty() { columns } else { &typed };
     let of = |&(input, column): &(&Input, usize)| input.field(column).data_type().clone();
     let common = columns.iter().try_fold(of(&columns[0]), |common, column| match of(column) {
         same if same == common => Ok(common),
@@ -45,10 +56,6 @@ fn common_type(columns: &[(&Input, usize)]) -> Result<DataType> {
         Ok(common) => return Ok(common),
         Err(&other) => other,
     };
-    if let Some(typed) = columns.iter().map(of).find(|data_type| !data_type.is_string() && !data_type.is_null()) {
-        let origins = columns.iter().filter_map(|(input, column)| Origin::of(&input.plan, *column));
-        origins.filter(Origin::is_blank).for_each(|blank| blank.read_as(&typed));
-    }
     let own = input.field(column).data_type();
     let first = *columns.iter().find(|other| types::common(&of(other), own).is_none()).unwrap_or(&columns[0]);
     let shown = |(input, column): (&Input, usize)| {
@@ -91,6 +98,13 @@ pub(super) fn union(inputs: &[Input], missing: MissingColumns) -> Result<Logical
     }
 }
 
+/// A right column gets a number where the left side has its name, in any letter case.
+fn distinct_name(name: &str, side: usize, taken: &mut HashSet<String>) -> String {
+    let folded = names::fold(name);
+    let number = names::distinct(&folded, taken).split_off(folded.len());
+    if side == 0 { name.into() } else { format!("{name}{number}") }
+}
+
 #[derive(Debug)]
 pub(crate) struct MergeJoin {
     /// The left column and the right one.
@@ -125,7 +139,9 @@ impl MergeJoin {
         let side = |side: usize| {
             let column = |(place, field): (usize, &Arc<Field>)| {
                 // In a full join one column takes the values of both sides.
-                let key = shared(side, field.name()).filter(|_| self.kind == JoinKind::Full);
+                let is_retyped =
+                    |key: &&JoinKey| (key.is_shared && self.kind == JoinKind::Full) || sides[side].is_blank(place);
+                let key = keys.iter().filter(is_retyped).find(|key| key.columns[side] == *field.name());
                 let widened = key.map(|key| &key.data_type).filter(|wide| **wide != types::plain(field.data_type()));
                 sides[side].column_as(place, widened.unwrap_or(field.data_type())).alias(field.name())
             };
@@ -136,8 +152,9 @@ impl MergeJoin {
         for (side, input) in sides.iter().enumerate() {
             for name in names::of(input.plan.schema().as_arrow()).filter(|name| side == 0 || shared(1, name).is_none())
             {
-                columns
-                    .push(Expr::Column(Column::new(Some(SIDES[side]), name)).alias(names::distinct(name, &mut taken)));
+                columns.push(
+                    Expr::Column(Column::new(Some(SIDES[side]), name)).alias(distinct_name(name, side, &mut taken)),
+                );
             }
         }
         let join = joined([side(0)?, side(1)?], keys, self.kind, self.nulls)?;

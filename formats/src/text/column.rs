@@ -153,7 +153,7 @@ impl<'a> ColumnReader<'a> {
                 fill!(values, |window, length| quick::integer(window, length), |text: &[u8]| spec.integer(text))
             }
             (Values::Doubles(values), _) => {
-                let (any_length, guessed) = (point == b'.', spec.is_guess());
+                let (any_length, guessed) = (point == b'.', spec.is_guess() || spec.is_adopted);
                 fill!(
                     values,
                     |window, length| {

@@ -21,6 +21,8 @@ pub struct ColumnSpec {
     /// Those rows' evidence, while there are rows that it has not seen.
     sample: Option<Evidence>,
     among_commas: bool,
+    /// Whether its type is that of a target, which nobody chose for these values.
+    pub(super) is_adopted: bool,
 }
 
 impl ColumnSpec {
@@ -42,9 +44,16 @@ impl ColumnSpec {
                 conclusion,
                 sample: is_open.then_some(evidence),
                 among_commas,
+                is_adopted: false,
             }
         };
         columns.into_iter().map(spec).collect()
+    }
+
+    /// As if the type were declared, except that `007` is no number and no double is rounded.
+    pub fn adopting(&self, data_type: &DataType) -> Self {
+        let sample = self.sample.clone().filter(|_| *data_type != DataType::Utf8);
+        Self { data_type: data_type.clone(), declared: true, is_adopted: true, sample, ..self.clone() }
     }
 
     /// Whether rows not yet seen could change how the column is read.
@@ -70,7 +79,9 @@ impl ColumnSpec {
             0 => number.is_grouped() && !is_told && !self.conclusion.data_type.is_numeric(),
             _ => self.conclusion.unsettled_by == Some("decimal_point") && self.among_commas,
         };
-        if has_two_readings { Err(Misfit::Unreadable) } else { Ok(number) }
+        let is_float = self.data_type == DataType::Float64;
+        let would_change = || !number.is_just_a_number() || (is_float && !number.survives_as_double());
+        if has_two_readings || (self.is_adopted && would_change()) { Err(Misfit::Unreadable) } else { Ok(number) }
     }
 
     pub(super) fn integer<T: TryFrom<i128>>(&self, text: &[u8]) -> Result<T, Misfit> {
@@ -137,6 +148,7 @@ impl ColumnSpec {
         };
         let declare = |kind: &str| format!("declare {name} as {kind}");
         let help = match (misfit, &self.data_type, self.conclusion.unsettled_by) {
+            _ if self.is_adopted => format!("{name} has this type in the file that the rows are added to"),
             (Misfit::TooPrecise(needed @ ..=38), DataType::Decimal128(precision, scale), _) => {
                 declare(&format!("decimal({},{needed})", (u32::from(*precision) + needed - *scale as u32).min(38)))
             }
