@@ -51,7 +51,7 @@ pub struct Limits {
 #[derive(Debug, Clone)]
 pub(crate) struct Resources {
     pub pool: Pool,
-    budget: usize,
+    pub budget: usize,
     share: Arc<AtomicUsize>,
     /// How many parts of one operator use its share together.
     parts: usize,

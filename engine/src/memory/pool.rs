@@ -65,13 +65,15 @@ impl MemoryPool for Shares {
         let used = used.entry(consumer.id()).or_default();
         // A hash table takes twice its size while it grows, and while it is sorted to be spilled.
         let allowance = (self.resources.share() / (2 * self.resources.pool.threads())).max(LEAST_ALLOWANCE);
-        if can_spill(consumer) && *used > 0 && *used + more > allowance {
+        // An aggregate has two reservations only while it reads back what it spilled, and can spill no more.
+        let is_replaying = consumer.name().contains("Aggregate") && *used > reservation.size();
+        if can_spill(consumer) && !is_replaying && *used > 0 && *used + more > allowance {
             return resources_err!("{} needs more than its {} MB", consumer.name(), allowance >> 20);
         }
         *used += more;
         // A hash join was measured before it started, and counts the whole of a mapped file's batches.
         if *used > self.resources.budget.max(4 * LEAST_ALLOWANCE) && !consumer.name().starts_with("HashJoin") {
-            let notice = format!("{} cannot spill, and takes more memory than --memory allows", consumer.name());
+            let notice = "one group's values, or a cross join's rows, cannot be spilled and take more than --memory";
             self.overrun.call_once(|| self.resources.log.notice(notice));
         }
         Ok(())

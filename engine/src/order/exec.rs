@@ -24,7 +24,7 @@ use super::{Join, Layout, Parts, has_order, key_of, merge, sort};
 use crate::Result;
 use crate::memory::Resources;
 use crate::parallel::{Morsel, Work, map_work};
-use crate::sql::{Plan, batches, one_partition, record_stream};
+use crate::sql::{Plan, batches, partitions, record_stream};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Operation {
@@ -98,11 +98,18 @@ impl OrderExec {
         let reuses = matches!(operation, Operation::Sort { .. }) && has_order(&inputs[0], &keys);
         let properties = match &operation {
             Operation::Sort { .. } if reuses => inputs[0].equivalence_properties().clone(),
-            Operation::Sort { .. } => EquivalenceProperties::new_with_orderings(inputs[0].schema(), [keys.clone()]),
+            Operation::Sort { .. } => {
+                // A window may count on a constant column being in order.
+                let mut known = inputs[0].equivalence_properties().clone();
+                known.clear_orderings();
+                known.clear_per_partition_constants();
+                known.add_ordering(keys.clone());
+                known
+            }
             Operation::Merge => EquivalenceProperties::new_with_orderings(common_schema(&inputs)?, [keys.clone()]),
             Operation::Join { right_keys, join } => join_properties(&inputs, [&keys, right_keys], join)?,
         };
-        let (resources, properties) = (resources.clone(), one_partition(properties));
+        let (resources, properties) = (resources.clone(), partitions(1, properties));
         Ok(Arc::new(Self { operation, keys, inputs, reuses, resources, properties }))
     }
 

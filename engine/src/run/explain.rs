@@ -47,7 +47,9 @@ fn words(plan: &Plan, planner: &Planner) -> Option<String> {
         "CrossJoinExec" | "NestedLoopJoinExec" => "join each row with each".into(),
         "DataSourceExec" | "PlaceholderRowExec" => "values".into(),
         "EmptyExec" => "no rows".into(),
-        "RepartitionExec" | "CoalescePartitionsExec" | "SortPreservingMergeExec" | "CooperativeExec" => return None,
+        "RepartitionExec" | "CoalescePartitionsExec" | "SortPreservingMergeExec" | "CooperativeExec" | "OpaqueExec" => {
+            return None;
+        }
         other => other.trim_end_matches("Exec").into(),
     })
 }

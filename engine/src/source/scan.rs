@@ -52,7 +52,7 @@ impl Table {
         Ok(LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(Provider(self.clone()))), None)?.build()?)
     }
 
-    pub(super) fn scanned_by(plan: &LogicalPlan) -> Option<Arc<Self>> {
+    pub fn scanned_by(plan: &LogicalPlan) -> Option<Arc<Self>> {
         let LogicalPlan::TableScan(scan) = plan else { return None };
         Some(source_as_provider(&scan.source).ok()?.downcast_ref::<Provider>()?.0.clone())
     }
@@ -102,7 +102,7 @@ pub(crate) struct Scan {
 impl Scan {
     fn plan(self, limit: Option<usize>) -> Result<Plan> {
         let table = self.table.clone();
-        let bytes: u64 = table.files.iter().map(|entry| entry.file.path().length).sum();
+        let bytes = table.bytes();
         let files = table.files.iter().map(|entry| entry.file.path()).enumerate();
         let files = files
             .map(|(number, path)| PartitionedFile::new(&*path.name, path.length).with_extension(FileNumber(number)));

@@ -178,6 +178,10 @@ impl Table {
         self.files.iter().map(|TableFile { file, .. }| (&*file.path().shown, file.facts()))
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|entry| entry.file.path().length).sum()
+    }
+
     /// The number of rows, if it is known for every file.
     pub fn known_rows(&self) -> Option<u64> {
         self.files.iter().map(|entry| entry.file.rows()).sum()

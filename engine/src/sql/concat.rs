@@ -11,7 +11,7 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, stream};
 
-use super::{batches, one_partition, record_stream};
+use super::{batches, partitions, record_stream};
 
 #[derive(Debug)]
 pub(crate) struct ConcatExec {
@@ -21,7 +21,7 @@ pub(crate) struct ConcatExec {
 
 impl ConcatExec {
     pub fn new(inputs: Vec<Arc<dyn ExecutionPlan>>, schema: SchemaRef) -> Self {
-        Self { inputs, properties: one_partition(EquivalenceProperties::new(schema)) }
+        Self { inputs, properties: partitions(1, EquivalenceProperties::new(schema)) }
     }
 }
 

@@ -1,10 +1,12 @@
 //! SQL as rawflow speaks it, on DataFusion.
 
 mod concat;
+mod distinct;
 mod exact;
 mod guard;
 mod hash_join;
 mod merge_join;
+mod opaque;
 mod order;
 mod plan;
 mod query;
@@ -14,6 +16,6 @@ mod unknown;
 mod using;
 
 pub(crate) use hash_join::BudgetedJoinExec;
-pub(crate) use plan::{Plan, batches, fed, is_join, limited, one_partition, record_stream, visit_each};
+pub(crate) use plan::{Plan, batches, fed, is_join, limited, partitions, record_stream, visit_each};
 pub(crate) use query::{Query, Relation};
 pub(crate) use session::Session;

@@ -22,6 +22,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
 use super::concat::ConcatExec;
 use super::merge_join::{filtered_side, on_stored_order};
+use super::opaque::OpaqueExec;
 use super::{BudgetedJoinExec, Plan, limited};
 use crate::memory::Resources;
 use crate::order::{Operation, OrderExec, has_order};
@@ -128,7 +129,10 @@ fn spread(mut plan: Plan, in_order: bool, config: &ConfigOptions) -> Result<Plan
         true
     };
     let inputs = plan.children().into_iter().map(|input| spread(input.clone(), inputs_in_order, config));
-    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
+    if plan.downcast_ref::<AggregateExec>().is_some_and(|aggregate| aggregate.group_expr().has_grouping_set()) {
+        inputs = inputs.into_iter().map(OpaqueExec::plan).collect();
+    }
     if plan.is::<ConcatExec>() && !in_order {
         return UnionExec::try_new(inputs);
     }

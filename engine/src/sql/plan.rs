@@ -20,9 +20,9 @@ use crate::parallel::{BUG, Batches};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 
-pub(crate) fn one_partition(known: EquivalenceProperties) -> Arc<PlanProperties> {
-    let one = Partitioning::UnknownPartitioning(1);
-    Arc::new(PlanProperties::new(known, one, EmissionType::Incremental, Boundedness::Bounded))
+pub(crate) fn partitions(count: usize, known: EquivalenceProperties) -> Arc<PlanProperties> {
+    let partitioning = Partitioning::UnknownPartitioning(count);
+    Arc::new(PlanProperties::new(known, partitioning, EmissionType::Incremental, Boundedness::Bounded))
 }
 
 /// A join of DataFusion's, which holds rows and gives them in batches that vary from run to run.

@@ -56,6 +56,7 @@ impl Session {
         let state = builder
             .with_analyzer_rule(Arc::new(super::exact::ExactArithmetic))
             .with_analyzer_rule(Arc::new(super::guard::NoFalseConclusions))
+            .with_analyzer_rule(Arc::new(super::distinct::SpillDistinct(resources.budget)))
             .build();
         let context = SessionContext::new_with_state(state);
         // Taking the state fixes `now()`, once for the whole job.
