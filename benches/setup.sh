@@ -2,13 +2,7 @@
 # PYTHON names an interpreter that has requirements.txt installed, RAWFLOW a binary that is already built.
 
 if [ -z "${PYTHON:-}" ]; then
-    venv=${XDG_CACHE_HOME:-$HOME/.cache}/rawflow/bench-venv
-    PYTHON=$venv/bin/python
-    if ! cmp -s "$benches/requirements.txt" "$venv/requirements.txt"; then
-        python3 -m venv --clear "$venv"
-        "$PYTHON" -m pip install --quiet --requirement "$benches/requirements.txt" >&2
-        cp "$benches/requirements.txt" "$venv/requirements.txt"
-    fi
+    PYTHON=$("$benches/../.ci/venv" "$benches")/bin/python
 fi
 
 if [ -z "${RAWFLOW:-}" ]; then
