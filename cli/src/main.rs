@@ -6,6 +6,7 @@ mod convert;
 mod explain;
 mod inspect;
 mod run;
+mod signals;
 mod sql;
 
 use std::io::Write;
@@ -71,6 +72,7 @@ fn execute(cli: Cli) -> Result<()> {
             Command::Sql(args) => args.writes_stdout(),
             _ => false,
         };
+    signals::clean_up_on_them()?;
     let engine =
         Engine::new(Limits { threads: cli.threads.map(usize::from), memory: cli.memory }, Log { level, quiet })?;
     match cli.command {
@@ -88,6 +90,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.kind == ErrorKind::ClosedPipe => ExitCode::SUCCESS,
         Err(error) => {
+            signals::wait_if_one_came();
             let _ = writeln!(std::io::stderr(), "error: {error}");
             ExitCode::from(if error.kind == ErrorKind::Invalid { 2 } else { 1 })
         }

@@ -14,12 +14,15 @@ pub struct Args {
     /// Write no rows: only create each missing raw file, with its columns and sort keys
     #[arg(long)]
     schema_only: bool,
+    /// Do nothing if a run with this id has committed, so that a retry never appends twice
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    run_id: Option<String>,
 }
 
 pub fn run(args: Args, engine: &Engine) -> Result<()> {
     let jobs = args.jobs.load()?;
     Job::check_tags(&jobs, &args.tags)?;
-    let options = RunOptions { tags: args.tags, schema_only: args.schema_only };
+    let options = RunOptions { tags: args.tags, schema_only: args.schema_only, run_id: args.run_id };
     jobs.iter().try_for_each(|job| match engine.run(job, &options) {
         // The later jobs are still wanted.
         Err(error) if error.kind == ErrorKind::ClosedPipe => Ok(()),

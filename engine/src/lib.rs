@@ -3,6 +3,7 @@
 mod error;
 mod inspect;
 pub mod job;
+mod litter;
 mod log;
 mod memory;
 mod names;
@@ -15,11 +16,14 @@ mod sink;
 mod source;
 mod sql;
 mod step;
+mod store;
+mod target;
 mod types;
 
 pub use error::{Error, ErrorKind, Result};
 pub use inspect::Inspection;
 pub use job::Job;
+pub use litter::abandon;
 pub use log::{Log, LogLevel};
 pub use memory::{Limits, parse_size};
 pub use run::{Engine, RunOptions};

@@ -123,20 +123,80 @@ pub(crate) fn start_writeback(file: &File, bytes: Range<u64>) {
     let _ = (file, bytes);
 }
 
-/// Makes a folder's renames durable, where the system has a way to.
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    match cfg!(unix).then(|| File::open(folder)?.sync_all()) {
+/// Makes a file durable, or a folder's renames where the system has a way to.
+pub(crate) fn sync(path: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    match File::options().read(true).write(cfg!(windows)).open(path).and_then(|file| file.sync_all()) {
         // Some network file systems cannot, and a drop folder may allow writing alone.
-        Some(Err(error))
-            if matches!(
-                error.kind(),
-                io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported | io::ErrorKind::PermissionDenied
-            ) =>
-        {
-            Ok(())
-        }
-        result => result.unwrap_or(Ok(())),
+        Err(error) if matches!(error.kind(), InvalidInput | Unsupported | PermissionDenied) => Ok(()),
+        outcome => outcome,
     }
+}
+
+/// Makes durable all that is on the same file system, in one call. `None` where the system has no such call.
+pub(crate) fn sync_all_beside(path: &Path) -> Option<io::Result<()>> {
+    #[cfg(target_os = "linux")]
+    return File::open(path).ok().map(|file| {
+        // SAFETY: the call takes no pointers, and the descriptor is open.
+        let status = unsafe { libc::syncfs(std::os::fd::AsRawFd::as_raw_fd(&file)) };
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    });
+    #[cfg(not(target_os = "linux"))]
+    return path.exists().then_some(None).flatten();
+}
+
+/// Tells one version of a file from the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Stamp {
+    pub length: u64,
+    /// When it was last written, in nanoseconds.
+    time: u64,
+}
+
+impl Stamp {
+    pub fn of(metadata: &std::fs::Metadata) -> Self {
+        let time = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+        Self { length: metadata.len(), time: time.map_or(0, |time| time.as_nanos() as u64) }
+    }
+
+    pub fn of_path(path: &Path) -> Option<Self> {
+        path.metadata().ok().as_ref().map(Self::of)
+    }
+}
+
+impl std::fmt::Display for Stamp {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}@{}", self.length, self.time)
+    }
+}
+
+#[cfg(unix)]
+fn have_same<T: PartialEq>(one: &Path, other: &Path, of: fn(&std::fs::Metadata) -> T) -> bool {
+    one.metadata().ok().as_ref().map(of) == other.metadata().ok().as_ref().map(of)
+}
+
+pub(crate) fn is_one_file_system(one: &Path, other: &Path) -> bool {
+    #[cfg(unix)]
+    return have_same(one, other, std::os::unix::fs::MetadataExt::dev);
+    #[cfg(not(unix))]
+    return one.components().next() == other.components().next();
+}
+
+/// Whether a folder has the owner that our own files get there, which a network file system may choose.
+pub(crate) fn is_ours(folder: &Path) -> bool {
+    let Ok(_own) = tempfile::NamedTempFile::new_in(folder) else { return false };
+    #[cfg(unix)]
+    return have_same(folder, _own.path(), std::os::unix::fs::MetadataExt::uid);
+    #[cfg(not(unix))]
+    return true;
+}
+
+/// Creates a folder that only its owner can look into.
+pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+    let mut _builder = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut _builder, 0o700);
+    _builder.create(path)
 }
 
 /// Creates a file that is no more open to others than the one it will replace.

@@ -61,24 +61,29 @@ impl Endpoint {
 
     pub(crate) fn source(&self, name: &str) -> Result<Named<Source>> {
         let kind = Some(self.kind()).filter(|kind| kind != "arrow").unwrap_or("raw".into());
-        self.node(name, crate::source::KINDS, &kind, "--in", Vec::new())
+        let source = self.node(name, crate::source::KINDS, &kind, "--in", Vec::new())?;
+        match source.kind.reads_once() {
+            true => Err(Error::invalid("`once` needs a job file, which is what remembers the files")),
+            false => Ok(source),
+        }
     }
 
-    fn sink(&self, from: &str) -> Result<Named<crate::sink::Sink>> {
+    fn sink(&self, from: &str) -> Result<Vec<Named<crate::sink::Sink>>> {
         let kind = self.kind();
         let kinds = if crate::sink::KINDS.iter().any(|known| known.0 == kind) {
             crate::sink::KINDS
         } else {
             crate::sink::DISPLAYS
         };
-        self.node("output", kinds, &kind, "--out", vec![entry("from", Node::argument(from, &Place::default()))])
+        let from = vec![entry("from", Node::argument(from, &Place::default()))];
+        Named::for_each_table(vec![self.node("output", kinds, &kind, "--out", from)?])
     }
 }
 
 impl Job {
     /// One source into one sink.
     pub fn convert(input: &Endpoint, output: &Endpoint) -> Result<Self> {
-        Ok(Self { sources: vec![input.source("input")?], sinks: vec![output.sink("input")?], ..Self::default() })
+        Ok(Self { sources: vec![input.source("input")?], sinks: output.sink("input")?, ..Self::default() })
     }
 
     /// One query, over the files that it names, into one sink.
@@ -87,6 +92,6 @@ impl Job {
         const NAME: &str = "the query";
         let step = entry("sql", Node::argument(sql, &Place::default()));
         let steps = vec![Named::new(NAME, crate::step::KINDS, &step, &Params::default())?];
-        Ok(Self { steps, sinks: vec![output.sink(NAME)?], ..Self::default() })
+        Ok(Self { steps, sinks: output.sink(NAME)?, ..Self::default() })
     }
 }

@@ -25,6 +25,8 @@ use crate::{Error, LogLevel, Result, names};
 pub struct Job {
     /// Where relative paths start.
     pub(crate) folder: PathBuf,
+    /// A command's own job has none.
+    pub(crate) path: Option<PathBuf>,
     pub(crate) log: LogLevel,
     pub(crate) params: Params,
     pub(crate) sources: Vec<Named<Source>>,
@@ -83,6 +85,20 @@ impl<T> Named<T> {
     }
 }
 
+impl Named<Sink> {
+    /// A sink of several tables is one sink for each.
+    fn for_each_table(sinks: Vec<Self>) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for Self { name, log, options, kind } in sinks {
+            for kind in kind.for_each_table() {
+                kind.target(Path::new("")).map_err(|error| error.at(options.place_of("path")))?;
+                all.push(Self { name: name.clone(), log, options: options.clone(), kind });
+            }
+        }
+        Ok(all)
+    }
+}
+
 impl Job {
     /// Reads a job file. `params` are the names and values given on the command line.
     pub fn load(path: &Path, params: &[(String, String)]) -> Result<Self> {
@@ -95,10 +111,11 @@ impl Job {
         options.finish()?;
         let job = Self {
             folder: path.parent().unwrap_or(Path::new("")).into(),
+            path: Some(path.into()),
             log,
             sources: Named::section(sources, crate::source::KINDS, &params)?,
             steps: Named::section(steps, crate::step::KINDS, &params)?,
-            sinks: Named::section(sinks, crate::sink::KINDS, &params)?,
+            sinks: Named::for_each_table(Named::section(sinks, crate::sink::KINDS, &params)?)?,
             params: params.clone(),
         };
         for sections in [&[sources, steps][..], &[sinks]] {
@@ -143,15 +160,4 @@ pub(crate) fn extension(path: &str) -> String {
     let lower = path.to_lowercase();
     let plain = lower.strip_suffix(".gz").or(lower.strip_suffix(".zst")).unwrap_or(&lower);
     Path::new(plain).extension().map(|extension| extension.to_string_lossy().into_owned()).unwrap_or_default()
-}
-
-/// Refuses a path that is empty or a URL. The message leaves the URL out, since it may hold a secret.
-pub(crate) fn check_local(path: &str) -> Result<()> {
-    match path.split_once("://") {
-        Some((scheme, _)) if !scheme.contains('/') => {
-            Err(Error::invalid(format!("{scheme}:// is not supported: give a local path")))
-        }
-        _ if path.is_empty() => Err(Error::invalid("the path is empty")),
-        _ => Ok(()),
-    }
 }

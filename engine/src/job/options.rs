@@ -33,6 +33,16 @@ impl<'a> Options<'a> {
         self.require_node(key).map_or_else(|| Ok(T::default()), |node| read(node, params))
     }
 
+    /// Takes a path that must be there. Braces that a parameter brings into it are doubled, and so stay text.
+    pub fn require_template(&mut self, key: &'static str) -> Result<Option<String>> {
+        let params = self.params;
+        let text = |node: &Node| match &node.value {
+            Value::Scalar(text) => params.interpolate_with(text, |value| value.replace('{', "{{").replace('}', "}}")),
+            _ => node.text().map(String::from),
+        };
+        self.require_node(key).map(|node| text(node).map_err(|error| error.at(&node.place))).transpose()
+    }
+
     pub fn require_node(&mut self, key: &'static str) -> Option<&'a Node> {
         let node = self.node(key);
         if node.is_none() {

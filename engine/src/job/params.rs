@@ -45,12 +45,7 @@ impl Param {
             let error = Error::invalid(format!("only a date or time takes a format, and {} is neither", self.name));
             return Err(error.help("give the parameter `type: date`"));
         }
-        let style = Style {
-            date_format: pattern.clone(),
-            timestamp_format: pattern.clone(),
-            time_format: pattern,
-            ..Style::default()
-        };
+        let style = Style::with_pattern(pattern);
         Ok(Printable::new(&self.value, &style).map_err(Error::in_option)?.into_text().value(0).to_owned())
     }
 }
@@ -98,22 +93,27 @@ impl Params {
     }
 
     /// Replaces `${name}`, `${name:format}` and `${env:NAME}`. `$${` stands for `${`.
-    pub fn interpolate(&self, mut text: &str) -> Result<String> {
+    pub fn interpolate(&self, text: &str) -> Result<String> {
+        self.interpolate_with(text, |value| value)
+    }
+
+    /// As `interpolate`, with `protect` applied to all that is put in.
+    pub fn interpolate_with(&self, mut text: &str, protect: fn(String) -> String) -> Result<String> {
         let mut out = String::new();
         while let Some((before, rest)) = text.split_once("${") {
             out += before;
             if before.ends_with('$') {
-                (out, text) = (out + "{", rest);
+                (out, text) = (out + &protect("{".into()), rest);
                 continue;
             }
             let (reference, after) = rest.split_once('}').ok_or_else(|| Error::invalid("`${` is never closed"))?;
-            out += &match reference.split_once(':') {
+            out += &protect(match reference.split_once(':') {
                 Some(("env", name)) => std::env::var(name).map_err(|_| {
                     Error::invalid(format!("the environment variable {name} is not set, or is not text"))
                 })?,
                 Some((name, format)) => self.get(name)?.text(Some(format))?,
                 None => self.get(reference)?.text(None)?,
-            };
+            });
             text = after;
         }
         Ok(out + text)

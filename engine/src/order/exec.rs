@@ -20,16 +20,24 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt};
 use rawflow_formats::order::{JoinKind, Part, SortKey, picked};
 
-use super::{Join, Layout, Parts, has_order, key_of, merge, sort};
+use super::{GroupLimit, Join, Layout, Parts, has_order, key_of, merge, sort};
 use crate::Result;
 use crate::memory::Resources;
 use crate::parallel::{Morsel, Work, map_work};
 use crate::sql::{Plan, batches, partitions, record_stream};
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash, Default)]
+pub(crate) struct Sorting {
+    pub distinct: bool,
+    /// Rows past this many may be left out.
+    pub limit: Option<usize>,
+    pub groups: Option<GroupLimit>,
+}
+
 #[derive(Debug, Clone)]
 pub(crate) enum Operation {
-    /// Uses the order that its input has, if that will do. Rows past `limit` may be left out.
-    Sort { distinct: bool, limit: Option<usize> },
+    /// Uses the order that its input has, if that will do.
+    Sort(Sorting),
     /// Its inputs are in order.
     Merge,
     /// Its inputs are in order, the right one by `right_keys`.
@@ -95,10 +103,10 @@ impl OrderExec {
         inputs: Vec<Plan>,
         resources: &Resources,
     ) -> DfResult<Plan> {
-        let reuses = matches!(operation, Operation::Sort { .. }) && has_order(&inputs[0], &keys);
+        let reuses = matches!(operation, Operation::Sort(_)) && has_order(&inputs[0], &keys);
         let properties = match &operation {
-            Operation::Sort { .. } if reuses => inputs[0].equivalence_properties().clone(),
-            Operation::Sort { .. } => {
+            Operation::Sort(_) if reuses => inputs[0].equivalence_properties().clone(),
+            Operation::Sort(_) => {
                 // A window may count on a constant column being in order.
                 let mut known = inputs[0].equivalence_properties().clone();
                 known.clear_orderings();
@@ -114,17 +122,16 @@ impl OrderExec {
     }
 
     pub fn sort(input: Plan, keys: Vec<PhysicalSortExpr>, resources: &Resources) -> DfResult<Plan> {
-        Self::sort_with(input, keys, false, None, resources)
+        Self::sort_with(input, keys, Sorting::default(), resources)
     }
 
     pub fn sort_with(
         input: Plan,
         keys: Vec<PhysicalSortExpr>,
-        distinct: bool,
-        limit: Option<usize>,
+        sorting: Sorting,
         resources: &Resources,
     ) -> DfResult<Plan> {
-        Self::plan(Operation::Sort { distinct, limit }, keys, vec![input], resources)
+        Self::plan(Operation::Sort(sorting), keys, vec![input], resources)
     }
 
     /// Sorts each input that is not in order.
@@ -143,12 +150,12 @@ impl OrderExec {
 
     /// Whether it reads all of its input before it gives a row.
     pub fn sorts(&self) -> bool {
-        matches!(self.operation, Operation::Sort { .. }) && !self.reuses
+        matches!(self.operation, Operation::Sort(_)) && !self.reuses
     }
 
     /// Whether it passes its input on as it is.
     pub fn is_idle(&self) -> bool {
-        matches!(self.operation, Operation::Sort { distinct: false, .. }) && self.reuses
+        matches!(self.operation, Operation::Sort(Sorting { distinct: false, .. })) && self.reuses
     }
 
     /// What `explain` says.
@@ -156,7 +163,7 @@ impl OrderExec {
         let list = |keys: &[PhysicalSortExpr]| SortKey::list(&Vec::from_iter(keys.iter().map(key_of)));
         let keys = list(&self.keys);
         match &self.operation {
-            Operation::Sort { distinct, .. } => {
+            Operation::Sort(Sorting { distinct, .. }) => {
                 let action = if self.reuses { "reuse the order" } else { "sort" };
                 format!("{action} by {keys}{}", if *distinct { ", and keep the first row of each key" } else { "" })
             }
@@ -182,13 +189,14 @@ impl OrderExec {
         let (width, mut inputs) =
             (layout.width(), Vec::from_iter(self.inputs.iter().map(|input| parts(input, &layout))));
         let work = match self.operation {
-            Operation::Sort { distinct: true, .. } if self.reuses => distinct(inputs.remove(0), width),
-            Operation::Sort { distinct: true, .. } => {
+            Operation::Sort(Sorting { distinct: true, .. }) if self.reuses => distinct(inputs.remove(0), width),
+            Operation::Sort(Sorting { distinct: true, .. }) => {
                 let sorted = sort(inputs.remove(0), layout.clone(), layout.stored_width(), usize::MAX, resources);
                 distinct(layout.stored_parts(pool.run_in_order(sorted)), width)
             }
-            Operation::Sort { limit, .. } if !self.reuses => {
-                sort(inputs.remove(0), layout.clone(), width, limit.unwrap_or(usize::MAX), resources)
+            Operation::Sort(Sorting { limit, groups, .. }) if !self.reuses => {
+                let input = groups.iter().fold(inputs.remove(0), |input, most| most.enforced(input));
+                sort(input, layout.clone(), width, limit.unwrap_or(usize::MAX), resources)
             }
             _ => merge(inputs, width, usize::MAX),
         };

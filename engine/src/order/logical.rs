@@ -21,7 +21,7 @@ use datafusion::physical_expr::expressions::{cast, col};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use rawflow_formats::order::{Collation, JoinKind, SortKey};
 
-use super::{Join, NullKeys, OrderExec, comparable, sort_exprs};
+use super::{GroupLimit, Join, NullKeys, OrderExec, Sorting, comparable, sort_exprs};
 use crate::memory::Resources;
 use crate::sql::Plan;
 use crate::{Result, types};
@@ -39,7 +39,7 @@ pub(crate) struct JoinKey {
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
 enum Kind {
-    Sort { keys: Vec<SortKey>, distinct: bool },
+    Sort { keys: Vec<SortKey>, sorting: Sorting },
     Join { keys: Vec<JoinKey>, kind: JoinKind, nulls: NullKeys },
 }
 
@@ -73,7 +73,16 @@ impl Node {
 
 /// For keys that have been [resolved](super::resolve). Without any, the input as it is.
 pub(crate) fn sorted(input: LogicalPlan, keys: &[SortKey], distinct: bool) -> Result<LogicalPlan> {
-    if keys.is_empty() { Ok(input) } else { Node::plan(Kind::Sort { keys: keys.to_vec(), distinct }, vec![input]) }
+    if keys.is_empty() {
+        Ok(input)
+    } else {
+        Node::plan(Kind::Sort { keys: keys.to_vec(), sorting: Sorting { distinct, ..Sorting::default() } }, vec![input])
+    }
+}
+
+/// A sort that brings together the rows of each file.
+pub(crate) fn grouped(input: LogicalPlan, keys: Vec<SortKey>, limit: GroupLimit) -> Result<LogicalPlan> {
+    Node::plan(Kind::Sort { keys, sorting: Sorting { groups: Some(limit), ..Sorting::default() } }, vec![input])
 }
 
 /// All the left columns, then all the right ones. The sides have different table names.
@@ -118,7 +127,7 @@ impl UserDefinedLogicalNodeCore for Node {
 
     /// A filter may go under a sort that keeps every row.
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
-        let is_transparent = matches!(self.kind, Kind::Sort { distinct: false, .. });
+        let is_transparent = matches!(self.kind, Kind::Sort { sorting: Sorting { distinct: false, .. }, .. });
         self.schema.fields().iter().filter(|_| !is_transparent).map(|field| field.name().clone()).collect()
     }
 
@@ -189,9 +198,9 @@ impl ExtensionPlanner for Planning {
     ) -> DfResult<Option<Plan>> {
         let node: &Node = node.as_any().downcast_ref().ok_or_else(|| internal_datafusion_err!("an unknown node"))?;
         Ok(Some(match &node.kind {
-            Kind::Sort { keys, distinct } => {
+            Kind::Sort { keys, sorting } => {
                 let keys = sort_exprs(keys, &inputs[0].schema())?;
-                OrderExec::sort_with(inputs[0].clone(), keys, *distinct, None, &self.0)?
+                OrderExec::sort_with(inputs[0].clone(), keys, *sorting, &self.0)?
             }
             Kind::Join { keys, kind, nulls } => self.join(inputs, keys, *kind, *nulls)?,
         }))

@@ -1,35 +1,26 @@
-//! Commits rows that were written aside to the end of a raw file.
+//! Commits rows that were written aside to the end of a raw file, and takes that back.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use rawflow_formats::raw::{self, Disk, Footer, LONGEST_HOP};
+use rawflow_formats::raw::{self, Disk, Footer, LONGEST_HOP, Mark, RawFile};
 
-/// A raw file as it was when the new rows were framed to follow it.
-#[derive(Clone)]
-pub(crate) struct AppendBase {
-    pub footer: Footer,
-    pub metadata: Metadata,
-}
-
-pub(super) struct Append {
-    pub base: AppendBase,
-    pub path: PathBuf,
-    /// The messages and the ending.
-    pub tail: File,
-}
+use crate::platform::Mapped;
 
 /// Readers hold a shared lock while they read the footer.
 struct Locked(File);
 
 impl Locked {
-    fn open(path: &Path) -> io::Result<Self> {
+    fn open(path: &Path) -> io::Result<(Self, Footer)> {
         let file = File::options().read(true).write(true).open(path)?;
-        match file.lock() {
-            Err(error) if error.kind() != io::ErrorKind::Unsupported => Err(error),
-            _ => Ok(Self(file)),
+        if let Err(error) = file.lock()
+            && error.kind() != io::ErrorKind::Unsupported
+        {
+            return Err(error);
         }
+        let raw = RawFile::new(Mapped::new(&file)?.all().into()).map_err(io::Error::other)?;
+        Ok((Self(file), raw.footer().cloned().ok_or_else(|| io::Error::other("it has no footer"))?))
     }
 }
 
@@ -55,20 +46,15 @@ impl Disk for Locked {
     }
 }
 
-impl Append {
-    pub fn commit(&mut self) -> io::Result<()> {
-        let (mut file, old) = (Locked::open(&self.path)?, &self.base.metadata);
-        if file.length()? != old.len() || file.0.metadata()?.modified().ok() != old.modified().ok() {
-            return Err(io::Error::other("another program changed it while the job ran"));
-        }
-        let size = self.tail.seek(SeekFrom::End(0))?;
-        self.tail.rewind()?;
-        // The file is whole even if this fails, and undoing only gives back the room.
-        raw::append(&mut file, &self.base.footer, &self.tail, size, LONGEST_HOP)
-            .inspect_err(|_| drop(raw::undo_append(&mut file, &self.base.footer)))
-    }
+/// `tail` holds the new messages and the new ending.
+pub(super) fn commit(path: &Path, tail: &Path) -> io::Result<()> {
+    let ((mut file, footer), tail) = (Locked::open(path)?, File::open(tail)?);
+    raw::append(&mut file, &footer, &tail, tail.metadata()?.len(), LONGEST_HOP)
+}
 
-    pub fn undo(&self) -> io::Result<()> {
-        raw::undo_append(&mut Locked::open(&self.path)?, &self.base.footer)
-    }
+/// Goes back to the mark, if the file is part-way through this append or has its `added` bytes and no more.
+pub(super) fn undo(path: &Path, mark: &Mark, added: u64) -> io::Result<()> {
+    let (mut file, footer) = Locked::open(path)?;
+    let is_ours = if footer.is_moved { footer.mark() == *mark } else { file.length()? == mark.end + added };
+    footer.back_to(mark).filter(|_| is_ours).map_or(Ok(()), |old| raw::undo_append(&mut file, &old))
 }

@@ -20,7 +20,8 @@ fn hash_join(join: &HashJoinExec) -> String {
 /// `None` for a node that only moves rows between threads, or picks columns.
 fn words(plan: &Plan, planner: &Planner) -> Option<String> {
     if let Some((scan, _)) = Scan::of(plan) {
-        let name = planner.tables.iter().find(|(_, table)| table.is_same_source(&scan.table))?.0;
+        let tables = planner.tables.iter().chain(planner.targets_read.iter().map(|(name, table)| (name, table)));
+        let name = { tables }.find(|(_, table)| table.is_same_source(&scan.table))?.0;
         return Some(format!("read {name}: {}", scan.describe()));
     }
     if let Some(exec) = plan.downcast_ref::<OrderExec>() {
@@ -67,7 +68,7 @@ pub(super) fn explain(tasks: &[Task], planner: &Planner) -> String {
         lines.push(match &task.end {
             End::Assertion(step, _) => format!("{}: fail if there is a row", step.name),
             End::Sink(sink, writing) => {
-                format!("{}: {}", sink.name, sink.kind.describe(&planner.job.folder, writing))
+                format!("{}: {}", sink.name, sink.kind.describe(writing))
             }
         });
         draw(&task.plan, 1, planner, &mut lines);

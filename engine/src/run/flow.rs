@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrow::datatypes::Schema;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::execution::TaskContext;
@@ -16,12 +17,14 @@ use futures::future::{BoxFuture, try_join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::plan::{End, Planner, Task};
+use super::prune::prune;
+use crate::job::Named;
 use crate::log::counted;
 use crate::order::OrderExec;
 use crate::parallel::{Batches, Morsel, Work, channel, map_work, pump, pump_work};
 use crate::publish::Publisher;
-use crate::sink::{self, Prepare, Started};
-use crate::source::{Reading, Scan, Table, share};
+use crate::sink::{self, Destination, Prepare, Sink, Start, Started, Writing, Written};
+use crate::source::{Opening, Reading, Scan, Table, share};
 use crate::sql::{Plan, batches, fed, is_join};
 use crate::{Error, Result};
 
@@ -70,9 +73,9 @@ fn scan_of<'a>(plan: &'a Plan, table: &Arc<Table>) -> Option<(&'a Plan, &'a Scan
 }
 
 /// Returns a line for each sink, saying what it wrote.
-pub(super) async fn run(
-    mut tasks: Vec<Task<'_>>,
-    planner: &Planner<'_>,
+pub(super) async fn run<'a>(
+    mut tasks: Vec<Task<'a>>,
+    planner: &'a Planner<'a>,
     publisher: &mut Publisher,
 ) -> Result<Vec<String>> {
     let mut lines = Vec::new();
@@ -92,32 +95,71 @@ pub(super) async fn run(
             Some(table) => flow.start_together(&group, table)?,
             None => vec![flow.start_plan(&group[0], group[0].plan.clone())?],
         };
-        for (task, rows) in group.iter().zip(try_join_all(outcomes).await?) {
-            if let End::Sink(sink, _) = task.end {
+        for (task, written) in group.iter().zip(try_join_all(outcomes).await?) {
+            if let End::Sink(sink, writing) = &task.end {
+                lines.push(flow.conclude(sink, writing, written).await?);
                 planner
                     .log
                     .within(sink.log)
                     .debug(|| format!("{}: took {:.3} s", sink.name, started.elapsed().as_secs_f64()));
-                lines.push(format!(
-                    "{}: wrote {} to {}",
-                    sink.name,
-                    counted(rows, "row"),
-                    sink.kind.target(&planner.job.folder)
-                ));
             }
         }
     }
     Ok(lines)
 }
 
-type Outcome = BoxFuture<'static, Result<u64>>;
+type Outcome = BoxFuture<'static, Result<Written>>;
 
 struct Flow<'a> {
     planner: &'a Planner<'a>,
     publisher: &'a mut Publisher,
 }
 
-impl Flow<'_> {
+impl<'a> Flow<'a> {
+    fn start_sink(
+        &mut self,
+        sink: &Sink,
+        writing: &Arc<Writing>,
+        planned: &Schema,
+        prepare: Prepare,
+    ) -> Result<Started> {
+        let (Opening { resources, spools, .. }, tables) = (self.planner.opening, &self.planner.tables);
+        let destination = match writing.target.files() {
+            Some(files) => Destination::Stage(self.publisher.stage(files)?),
+            None => {
+                let output = self.publisher.stream(&writing.target, tables.values().any(|table| table.is_sampled))?;
+                Destination::Stream(Some(output).into())
+            }
+        };
+        let (schema, writing) = (sink.stored_schema(planned, writing), writing.clone());
+        sink.start(Start {
+            schema,
+            writing,
+            destination,
+            prepare,
+            pool: resources.pool.clone(),
+            spools: spools.clone(),
+        })
+    }
+
+    /// Does what had to wait for all of a sink's rows, and says what it wrote.
+    async fn conclude(&mut self, sink: &'a Named<Sink>, writing: &Writing, written: Written) -> Result<String> {
+        for merge in written.merges {
+            let task = self.planner.merge_task(sink, writing, merge).await?;
+            self.planner.opening.resources.divide_among(holders(&task.plan));
+            self.start_plan(&task, task.plan.clone())?.await?;
+        }
+        if let Some(files) = writing.target.files().filter(|_| sink.kind.prunes) {
+            prune(sink, writing, written.rows, &*self.publisher.stage(files)?, self.planner)?;
+        }
+        let files = if writing.template.is_literal() {
+            String::new()
+        } else {
+            format!(" in {}", counted(written.files, "file"))
+        };
+        Ok(format!("{}: wrote {}{files} to {}", sink.name, counted(written.rows, "row"), writing.target))
+    }
+
     fn start_end(&mut self, task: &Task, prepare: Prepare) -> Result<Started> {
         let (planner, schema) = (self.planner, task.plan.schema());
         let ((consumer, outcome), query_place, place) = match &task.end {
@@ -127,13 +169,8 @@ impl Flow<'_> {
             }
             End::Sink(sink, writing) => {
                 let place = sink.options.place_of("path").to_string();
-                let is_tentative = planner.tables.values().any(|table| table.is_sampled);
-                let output =
-                    self.publisher.create(&sink.kind.target(&planner.job.folder), writing.append_base(), is_tentative);
-                let started = output.and_then(|output| {
-                    sink.kind.start(&schema, writing, prepare, output, &planner.opening.resources.pool)
-                });
-                (started.map_err(|error| error.at(&place))?, planner.origin_of(&sink.kind.from), place)
+                let started = self.start_sink(&sink.kind, writing, &schema, prepare);
+                (started.map_err(|error| error.at(&place))?, planner.origin_of(sink.kind.table()), place)
             }
         };
         let locate = move |error: Error| if error.depends_on_types { error.at(query_place) } else { error }.at(place);

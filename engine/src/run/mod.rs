@@ -2,7 +2,11 @@
 
 mod explain;
 mod flow;
+mod grouping;
+mod once;
 mod plan;
+mod prune;
+mod record;
 mod sink_plan;
 
 use std::sync::Arc;
@@ -11,6 +15,7 @@ use std::time::Instant;
 
 use datafusion::physical_plan::empty::EmptyExec;
 
+use self::once::Progress;
 use self::plan::Planner;
 use crate::job::Named;
 use crate::log::counted;
@@ -19,6 +24,7 @@ use crate::parallel::{BUG, catch_panic};
 use crate::publish::Publisher;
 use crate::sink::Sink;
 use crate::source::{Opening, Spools};
+use crate::target::Target;
 use crate::{Error, ErrorKind, Job, Limits, Log, Result, names};
 
 /// The threads and the memory, and what the jobs run on them share.
@@ -36,6 +42,8 @@ pub struct RunOptions {
     pub tags: Vec<String>,
     /// Only create the raw files that are missing, with their columns and sort keys and no rows.
     pub schema_only: bool,
+    /// A run whose id the job has committed before does nothing.
+    pub run_id: Option<String>,
 }
 
 impl RunOptions {
@@ -44,7 +52,7 @@ impl RunOptions {
         job.sinks.iter().filter(move |Named { kind: sink, .. }| {
             sink.enabled
                 && (self.tags.is_empty() || sink.tags.iter().any(is_wanted))
-                && (!self.schema_only || sink.is_missing_raw_file(&job.folder))
+                && (!self.schema_only || (sink.keeps_order() && sink.path.fields().next().is_none() && !sink.prunes))
         })
     }
 }
@@ -71,17 +79,29 @@ impl Engine {
     pub fn run(&self, job: &Job, options: &RunOptions) -> Result<()> {
         let (started, log) = (Instant::now(), self.log.within(job.log));
         // The locks come before the sources are opened, since a job may read a file that it writes.
-        let target = |sink: &Named<Sink>| (sink.kind.target(&job.folder), sink.options.place_of("path").to_string());
-        let mut publisher = Publisher::lock(options.sinks(job).map(target), log)?;
+        let target =
+            |sink: &Named<Sink>| Ok((sink.kind.target(&job.folder)?, sink.options.place_of("path").to_string()));
+        let (targets, record) =
+            (options.sinks(job).map(target).collect::<Result<Vec<_>>>()?, Progress::place(job, options)?);
+        let record_target = record.clone().map(|place| (Target::Files(place), String::new()));
+        let mut publisher = Publisher::lock(targets.into_iter().chain(record_target), log)?;
+        let mut progress = record.map(Progress::load).transpose()?;
+        if let Some(progress) = &mut progress
+            && !progress.start(job, options, &self.spools, log)?
+        {
+            return Ok(());
+        }
         // Without rows, nothing would show a guessed type to be wrong.
         self.attempt(job, options.schema_only, async |planner| {
             publisher.discard();
+            planner.sources.extend(progress.iter().flat_map(Progress::sources));
             let mut tasks = planner.tasks(options).await?;
+            progress.iter().for_each(|progress| progress.leave_out_idle(&mut tasks, planner));
             for task in tasks.iter_mut().filter(|_| options.schema_only) {
                 task.plan = Arc::new(EmptyExec::new(task.plan.schema()));
             }
             // A reader that stops early is no failure, unless other work stops with it.
-            let is_alone = matches!(&tasks[..], [task] if task.writes_stdout(job));
+            let is_alone = matches!(&tasks[..], [task] if task.writes_stdout());
             let unless_alone = |error: Error| match error.kind {
                 ErrorKind::ClosedPipe if !is_alone => Error { kind: ErrorKind::Failed, ..error },
                 _ => error,
@@ -90,6 +110,7 @@ impl Engine {
             for table in planner.tables.values().filter(|_| !options.schema_only) {
                 table.prove_order().await?;
             }
+            progress.as_mut().map(|progress| progress.stage(planner, &mut publisher)).transpose()?;
             publisher.publish().map_err(unless_alone)?;
             for (name, table) in &planner.tables {
                 log.summary(format_args!("{name}: read {}", counted(table.rows_read.load(Relaxed), "row")));

@@ -9,11 +9,11 @@ use rawflow_formats::text::type_name;
 
 use crate::job::{Endpoint, Named};
 use crate::order::OrderExec;
-use crate::publish::Target;
 use crate::sink::{Sink, Writing};
 use crate::source::{Opening, Source, Table};
 use crate::sql::{Plan, Query, Relation, Session};
 use crate::step::{Input, Step};
+use crate::target::Target;
 use crate::{Error, ErrorKind, Job, Log, Result, RunOptions, names};
 
 /// A plan, and what is done with its rows.
@@ -23,8 +23,8 @@ pub(super) struct Task<'a> {
 }
 
 impl Task<'_> {
-    pub fn writes_stdout(&self, job: &Job) -> bool {
-        matches!(self.end, End::Sink(sink, _) if sink.kind.target(&job.folder) == Target::Stdout)
+    pub fn writes_stdout(&self) -> bool {
+        matches!(&self.end, End::Sink(_, writing) if matches!(writing.target, Target::Stream(None)))
     }
 }
 
@@ -36,7 +36,7 @@ fn stops_early(plan: &Plan, is_limited: bool) -> bool {
 }
 
 pub(super) enum End<'a> {
-    Sink(&'a Named<Sink>, Box<Writing>),
+    Sink(&'a Named<Sink>, Arc<Writing>),
     Assertion(&'a Named<Step>, Option<&'a str>),
 }
 
@@ -49,7 +49,10 @@ pub(super) struct Planner<'a> {
     pub tables: IndexMap<String, Arc<Table>>,
     /// About the sinks of the latest attempt.
     pub notices: Vec<String>,
-    sources: HashMap<String, Source>,
+    /// The files that sinks of the latest attempt merge into, each with its name.
+    pub targets_read: Vec<(String, Arc<Table>)>,
+    /// How each table is opened. A source that is put here first is opened this way.
+    pub sources: HashMap<String, Source>,
     /// `None` while a step is being planned.
     steps: HashMap<&'a str, Option<LogicalPlan>>,
 }
@@ -73,6 +76,7 @@ impl<'a> Planner<'a> {
             session,
             tables: IndexMap::new(),
             notices: Vec::new(),
+            targets_read: Vec::new(),
             sources: HashMap::new(),
             steps: HashMap::new(),
         })
@@ -98,10 +102,10 @@ impl<'a> Planner<'a> {
 
     pub fn source(&mut self, name: &str, source: &Named<Source>) -> Result<LogicalPlan> {
         if !self.tables.contains_key(name) {
-            let table = Table::open(&source.kind, &self.job.folder, &self.opening)
+            let kind = self.sources.entry(name.into()).or_insert_with(|| source.kind.clone());
+            let table = Table::open(kind, &self.job.folder, &self.opening)
                 .map_err(|error| error.at(source.options.place_of("path")))?;
             self.log.within(source.log).debug(|| format!("{name}: {table:?}: {}", columns_of(&table.schema)));
-            self.sources.insert(name.into(), source.kind.clone());
             self.tables.insert(name.into(), Arc::new(table));
         }
         self.tables[name].plan(name)
@@ -190,22 +194,23 @@ impl<'a> Planner<'a> {
     pub async fn tasks(&mut self, options: &RunOptions) -> Result<Vec<Task<'a>>> {
         let (job, mut tasks, mut targets) = (self.job, Vec::new(), HashMap::new());
         self.notices.clear();
+        self.targets_read.clear();
         for step in job.steps.iter().filter(|_| !options.schema_only) {
             if let Step::Assert { message, .. } = &step.kind {
                 tasks.push(Task { plan: self.step_plan(step).await?, end: End::Assertion(step, message.as_deref()) });
             }
         }
         for sink in options.sinks(job) {
-            let target = sink.kind.target(&job.folder);
-            if let Some(other) = targets.insert(target.resolved(), &sink.name) {
-                return Err(Error::invalid(format!("{other} and {} both write {target}", sink.name))
-                    .at(sink.options.place_of("path")));
+            let at_path = |error: Error| error.at(sink.options.place_of("path"));
+            let target = sink.kind.target(&job.folder).map_err(at_path)?;
+            if let Some(other) = targets.insert(target.identity(), &sink.name) {
+                return Err(at_path(Error::invalid(format!("{other} and {} both write {target}", sink.name))));
             }
-            tasks.push(self.sink(sink, options.schema_only).await?);
+            tasks.extend(self.sink(sink, options.schema_only).await?);
         }
         // Only a look at the first rows on stdout may rest on a guess that no scan will put to the test.
         if self.tables.values().any(|table| table.is_guess)
-            && tasks.iter().any(|task| stops_early(&task.plan, false) && !task.writes_stdout(job))
+            && tasks.iter().any(|task| stops_early(&task.plan, false) && !task.writes_stdout())
         {
             return Err(Error::new(ErrorKind::WrongGuess, "a limit would leave rows unseen"));
         }

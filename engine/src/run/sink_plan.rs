@@ -1,94 +1,151 @@
-//! The rows that a sink is given: its table's, with the columns and in the order that its file needs.
+//! The rows that a sink is given: its table's, with the columns and in the order that its files need.
 
 use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
 
-use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::displayable;
 use rawflow_formats::order::SortKey;
 
+use super::grouping::Grouping;
 use super::plan::{End, Planner, Task};
-use crate::job::{Endpoint, Named};
+use crate::job::Named;
 use crate::order::{self, known_order};
-use crate::sink::{Sink, WriteMode, Writing};
-use crate::source::{MissingColumns, is_blank};
+use crate::sink::{Existing, Merge, Sink, WriteMode, Writing, exists_already};
+use crate::source::{InputPath, MissingColumns, Source, Table, is_blank};
 use crate::step::{Action, Input};
+use crate::target::{Files, Listing, Target, Template};
 use crate::{Error, Result, names};
 
-fn select(rows: LogicalPlan, wanted: &[String]) -> Result<LogicalPlan> {
-    let (schema, mut seen) = (rows.schema().clone(), HashSet::new());
-    let column = |name: &String| match names::find("column", names::of(schema.as_arrow()), name)? {
-        index if seen.insert(index) => Ok(Expr::Column(Column::from(schema.qualified_field(index)))),
+/// The columns that `columns` names, or all.
+fn written(rows: &LogicalPlan, wanted: Option<&[String]>) -> Result<Vec<String>> {
+    let (schema, mut seen) = (rows.schema().as_arrow(), HashSet::new());
+    let column = |name: &String| match names::find("column", names::of(schema), name)? {
+        index if seen.insert(index) => Ok(schema.field(index).name().clone()),
         _ => Err(Error::invalid(format!("{name} is listed twice"))),
     };
-    match wanted.iter().map(column).collect::<Result<Vec<_>>>()? {
-        none if none.is_empty() => Err(Error::invalid("`columns` is empty")),
-        columns => Ok(LogicalPlanBuilder::from(rows).project(columns)?.build()?),
+    match wanted {
+        None => Ok(names::of(schema).map(String::from).collect()),
+        Some([]) => Err(Error::invalid("`columns` is empty")),
+        Some(wanted) => wanted.iter().map(column).collect(),
     }
 }
 
+/// Each column under its new name.
+fn select<'a>(rows: LogicalPlan, columns: impl Iterator<Item = (&'a String, &'a String)>) -> Result<LogicalPlan> {
+    let schema = rows.schema().clone();
+    let column =
+        |(old, new): (&String, &String)| Ok(Expr::from(schema.qualified_field_with_unqualified_name(old)?).alias(new));
+    Ok(LogicalPlanBuilder::from(rows).project(columns.map(column).collect::<Result<Vec<_>>>()?)?.build()?)
+}
+
 impl<'a> Planner<'a> {
-    /// The file's own rows, and among them the new ones.
-    fn merged_with_target(&mut self, sink: &Named<Sink>, new: LogicalPlan, by: Vec<SortKey>) -> Result<LogicalPlan> {
-        let (path, name) = (sink.kind.path.clone(), format!("'{}'", sink.kind.path));
-        let source = Endpoint { path, format: Some("raw".into()), options: Vec::new() }.source(&name)?;
-        let inputs =
-            [Input { name: &name, plan: self.source(&name, &source)? }, Input { name: &sink.kind.from, plan: new }];
-        Action::Stack { missing: MissingColumns::Fail, by, distinct: false }.plan(&inputs, &sink.options)
+    fn raw_file(&self, file: &InputPath) -> Result<Arc<Table>> {
+        Table::open(&Source::of_raw_file(file.clone()), Path::new(""), &self.opening).map(Arc::new)
     }
 
-    pub(super) async fn sink(&mut self, sink: &'a Named<Sink>, schema_only: bool) -> Result<Task<'a>> {
-        let (at, mode) = (|key| move |error: Error| error.at(sink.options.place_of(key)), sink.kind.mode);
-        let mut rows = self.table(&sink.kind.from).await.map_err(at("from"))?;
-        let existing = sink.kind.existing(&self.job.folder).map_err(at("path"))?;
-        let is_written = |name: &str| {
-            sink.kind
-                .columns
-                .as_ref()
-                .is_none_or(|columns| columns.iter().any(|it| names::fold(it) == names::fold(name)))
+    /// A file's own rows, and among them the new ones.
+    fn merged(&self, sink: &Named<Sink>, old: &Arc<Table>, new: LogicalPlan, by: &[SortKey]) -> Result<LogicalPlan> {
+        let inputs = [Input { name: "the file", plan: old.plan("old")? }, Input { name: sink.kind.table(), plan: new }];
+        Action::Stack { missing: MissingColumns::Fail, by: by.to_vec(), distinct: false }.plan(&inputs, &sink.options)
+    }
+
+    /// The task that finishes one file of a sink whose path has columns, once the file's new rows are known.
+    pub(super) async fn merge_task(&self, sink: &'a Named<Sink>, of: &Writing, merge: Merge) -> Result<Task<'a>> {
+        let (old, new) = (self.raw_file(&merge.old)?, self.raw_file(&InputPath::of_file(&merge.new)?)?);
+        let plan = self.session.physical_plan(&self.merged(sink, &old, new.plan("new")?, &of.keys)?).await?;
+        let writing = Writing {
+            target: of.target.clone(),
+            template: Template::of_name(&merge.name),
+            groups: 0,
+            mode: WriteMode::CreateAlways,
+            keys: of.keys.clone(),
+            listing: Listing::default(),
+            model: sink.kind.existing(merge.old)?,
+            ..*of
         };
-        if let Some(file) = &existing {
+        Ok(Task { plan, end: End::Sink(sink, Arc::new(writing)) })
+    }
+
+    /// The file whose columns the rows take. Among many, one that is not about these columns is passed over.
+    fn model(&self, sink: &Sink, files: &Files, listing: &Listing, columns: &[String]) -> Result<Option<Existing>> {
+        let Some((series, number)) = listing.files().next_back() else { return Ok(None) };
+        let is_keyed = files.template.fields().next().is_some();
+        if sink.mode == WriteMode::CreateOnce && !is_keyed {
+            return Err(exists_already(&files.shown(&files.template.numbered(series, number))));
+        }
+        let file = if sink.mode.adds() { listing.open(files, series, number, self.opening.spools)? } else { None };
+        let model = file.map_or(Ok(None), |file| sink.existing(file));
+        if is_keyed { Ok(model.ok().flatten().filter(|model| model.columns_from(columns).is_ok())) } else { model }
+    }
+
+    /// `None` if a run for schemas alone has nothing to do for it.
+    pub(super) async fn sink(&mut self, named: &'a Named<Sink>, schema_only: bool) -> Result<Option<Task<'a>>> {
+        let (at, sink) = (|key| move |error: Error| error.at(named.options.place_of(key)), &named.kind);
+        let target = sink.target(&self.job.folder).map_err(at("path"))?;
+        let template = target.files().map_or_else(|| Template::of_name("-"), |files| files.template.clone());
+        let looks =
+            sink.mode != WriteMode::CreateAlways || sink.prunes || template.number_width().is_some() || schema_only;
+        let listing =
+            target.files().filter(|_| looks).map(Files::list).transpose().map_err(at("path"))?.unwrap_or_default();
+        if schema_only && listing.files().next().is_some() {
+            return Ok(None);
+        }
+
+        let mut rows = self.table(sink.table()).await.map_err(at("from"))?;
+        let columns = written(&rows, sink.columns.as_deref()).map_err(at("columns"))?;
+        let model =
+            target.files().map_or(Ok(None), |files| self.model(sink, files, &listing, &columns)).map_err(at("path"))?;
+        // Each written column's name in the rows and in the files.
+        let mut pairs = Vec::from_iter(columns.iter().map(|name| (name.clone(), name.clone())));
+        if let Some(file) = &model {
             self.notices.extend(file.notice());
-            rows = file.with_its_types(rows, is_written).map_err(at("from"))?;
-        } else if mode.adds() || schema_only {
-            let is_untyped = |(column, name): &(usize, &str)| is_written(name) && is_blank(&rows, *column);
-            let blank = names::of(rows.schema().as_arrow()).enumerate().filter(is_untyped);
-            self.notices.extend(blank.map(|(_, name)| {
-                format!(
-                    "{}: {name} has no values, and so is text from now on; `columns` can give it a type",
-                    sink.kind.path
-                )
-            }));
+            pairs = file.columns_from(&columns).map_err(at("from"))?;
+            rows = file.with_its_types(rows, &pairs).map_err(at("from"))?;
+        } else if sink.keeps_order() && (sink.mode.adds() || schema_only) {
+            self.notices.extend(blank_columns(&rows, &columns, &target));
         }
-        let mut keys = order::resolve(&sink.kind.sort_by, rows.schema().as_arrow()).map_err(at("sort_by"))?;
-        rows = order::sorted(rows, &keys, false)?;
-        if let Some(wanted) = &sink.kind.columns {
-            rows = select(rows, wanted).map_err(at("columns"))?;
-            // A file cannot state a key that it lacks, nor any after that.
-            keys.truncate(
-                keys.iter().take_while(|key| rows.schema().has_column_with_unqualified_name(&key.column)).count(),
-            );
+
+        let asked = order::resolve(&sink.sort_by, rows.schema().as_arrow()).map_err(at("sort_by"))?;
+        // A file cannot state a key that it lacks, nor any after that.
+        let in_file = |key: &SortKey| {
+            Some(SortKey { column: pairs.iter().find(|pair| pair.0 == key.column)?.1.clone(), ..key.clone() })
+        };
+        let stated = Vec::from_iter(asked.iter().map_while(in_file));
+        let mut keys = model.as_ref().map_or(Ok(stated.clone()), |file| file.keys(&stated)).map_err(at("sort_by"))?;
+        let in_rows = |key: &SortKey| {
+            Some(SortKey { column: pairs.iter().find(|pair| pair.1 == key.column)?.0.clone(), ..key.clone() })
+        };
+        let order = Vec::from_iter(keys.iter().filter_map(in_rows).chain(asked[stated.len()..].iter().cloned()));
+
+        let grouping = Grouping::new(&template, &rows).map_err(at("path"))?;
+        rows = grouping.sorted(rows, &order, sink.most_files)?;
+        rows = select(rows, pairs.iter().map(|(old, new)| (old, new)).chain(grouping.columns()))?;
+        if let Some(file) = model.as_ref().filter(|_| sink.mode == WriteMode::Merge && grouping.count() == 0) {
+            let old = self.raw_file(&file.path)?;
+            rows = self.merged(named, &old, rows, &keys)?;
+            self.targets_read.push((format!("'{target}'"), old));
         }
-        if let Some(file) = &existing {
-            rows = file.with_its_columns(rows).map_err(at("from"))?;
-            let stored = file.keys(&keys).map_err(at("sort_by"))?;
-            rows = match mode {
-                WriteMode::Merge => self.merged_with_target(sink, rows, stored.clone())?,
-                _ if stored == keys => rows,
-                _ => order::sorted(rows, &stored, false)?,
-            };
-            keys = stored;
-        }
-        sink.kind.check(rows.schema().as_arrow()).map_err(at("path"))?;
-        let plan =
-            self.session.physical_plan(&rows).await.map_err(|error| error.at(self.origin_of(&sink.kind.from)))?;
-        if existing.is_none() && sink.kind.sort_by.is_empty() {
+        let plan = self.session.physical_plan(&rows).await.map_err(|error| error.at(self.origin_of(sink.table())))?;
+        if model.is_none() && sink.sort_by.is_empty() && grouping.count() == 0 {
             keys = known_order(&plan);
         }
-        if mode == WriteMode::Merge && keys.is_empty() {
+        if sink.mode == WriteMode::Merge && keys.is_empty() {
             return Err(at("write")(Error::invalid("`write: merge` needs sort keys").help("add `sort_by`")));
         }
-        self.log.within(sink.log).debug(|| format!("{}:\n{}", sink.name, displayable(&*plan).indent(false)));
-        Ok(Task { plan, end: End::Sink(sink, Box::new(Writing { keys, existing })) })
+        let (groups, &Sink { mode, rollover, most_files, .. }) = (grouping.count(), sink);
+        let writing = Writing { target, template, groups, mode, rollover, most_files, keys, listing, model };
+        sink.check(&sink.stored_schema(&plan.schema(), &writing)).map_err(at("path"))?;
+        self.log.within(named.log).debug(|| format!("{}:\n{}", named.name, displayable(&*plan).indent(false)));
+        Ok(Some(Task { plan, end: End::Sink(named, Arc::new(writing)) }))
     }
+}
+
+fn blank_columns(rows: &LogicalPlan, written: &[String], target: &Target) -> Vec<String> {
+    let columns = names::of(rows.schema().as_arrow()).enumerate();
+    let blank = columns.filter(|(column, name)| written.iter().any(|own| own == name) && is_blank(rows, *column));
+    let notice =
+        |(_, name)| format!("{target}: {name} has no values, and so is text from now on; `columns` can give it a type");
+    blank.map(notice).collect()
 }

@@ -4,7 +4,7 @@ use arrow::datatypes::Schema;
 use futures::FutureExt;
 
 use super::table::{Grid, Row, rows};
-use super::{Prepare, Started};
+use super::{Prepare, Started, Written};
 use crate::parallel::{Ticket, Writer, lane};
 use crate::{Error, Result};
 
@@ -25,15 +25,15 @@ impl Assertion {
 }
 
 impl Writer<Vec<Row>> for Assertion {
-    type Outcome = u64;
+    type Outcome = Written;
 
     fn write(&mut self, rows: Vec<Row>, _: Ticket) -> Result<()> {
         self.grid.waiting.extend(rows);
         if self.grid.waiting.len() > SHOWN_ROWS { Err(self.failure()) } else { Ok(()) }
     }
 
-    fn finish(mut self) -> Result<u64> {
-        if self.grid.waiting.is_empty() { Ok(0) } else { Err(self.failure()) }
+    fn finish(mut self) -> Result<Written> {
+        if self.grid.waiting.is_empty() { Ok(Written::default()) } else { Err(self.failure()) }
     }
 }
 

@@ -1,26 +1,29 @@
 //! Delimited files.
 
-use std::io::Write;
+use std::io::{Read, Write};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use rawflow_formats::dsv::read::Layout;
 use rawflow_formats::dsv::write::Encoder;
 use rawflow_formats::dsv::{Dialect, Quoting};
 use rawflow_formats::simd::Level;
 
-use super::{Format, Framing, Start, Started};
+use super::{Ability, Encoding, Existing, Format, Framing, Slot, Start, Started, WriteMode};
 use crate::job::{Options, take_dialect};
-use crate::publish::Output;
+use crate::publish::{Action, Output};
+use crate::source::{InputPath, Text, layout_of};
 use crate::{Error, Result};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Dsv {
     dialect: Dialect,
     wrapping: Wrapping,
 }
 
 /// Each batch is compressed on its own: gzip members and zstd frames may simply follow each other.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Wrapping {
     None,
     Gzip,
@@ -61,23 +64,113 @@ pub(super) fn options(options: &mut Options, path: &str) -> Result<Dsv> {
     Ok(Dsv { dialect, wrapping: Wrapping::of(path) })
 }
 
-/// Bytes that need nothing around them.
-struct Bare;
+/// What goes before a file's first new rows, until that has been written.
+struct Opening(Arc<[u8]>);
 
-impl Framing<Vec<u8>> for Bare {
-    fn write(&mut self, bytes: Vec<u8>, output: &mut Output) -> Result<()> {
-        output.write([&bytes[..]])
+impl Framing<Vec<u8>> for Opening {
+    fn write(&mut self, rows: Vec<u8>, output: &mut Output) -> Result<()> {
+        output.write([&std::mem::take(&mut self.0)[..], &rows[..]])
+    }
+
+    fn final_size(&self, next: &Vec<u8>, written: u64) -> u64 {
+        written + (self.0.len() + next.len()) as u64
+    }
+
+    fn finish(&mut self, output: &mut Output) -> Result<()> {
+        output.write([&self.0[..]])
+    }
+}
+
+struct DsvEncoding {
+    format: Dsv,
+    encoder: Encoder,
+    schema: SchemaRef,
+    preamble: Arc<[u8]>,
+}
+
+/// The last bytes of a file's text.
+fn ending_of(file: &InputPath, dialect: &Dialect) -> Result<Vec<u8>> {
+    const KEPT: usize = 256;
+    let (mut text, mut ending) = (Text::open(file, dialect.charset, 0, None)?.stream, Vec::new());
+    while text.by_ref().take(1 << 20).read_to_end(&mut ending).map_err(|error| file.read_error(&error))? > 0 {
+        ending.drain(..ending.len().saturating_sub(KEPT));
+    }
+    Ok(ending)
+}
+
+impl DsvEncoding {
+    /// Refuses a file that the new rows would be unlike. Returns what must stand between its rows and them.
+    fn joint(&self, file: &InputPath, layout: &Layout) -> Result<Vec<u8>> {
+        let (Dsv { dialect, wrapping }, row_end) = (&self.format, self.encoder.row_delimiter());
+        let (ending, width) = (ending_of(file, dialect)?, self.schema.fields().len());
+        let last_line_end = ending.iter().rposition(|byte| b"\r\n".contains(byte)).map(|at| match &ending[..=at] {
+            [.., b'\r', b'\n'] => &b"\r\n"[..],
+            _ => &ending[at..=at],
+        });
+        let has_other_lines =
+            matches!(row_end, b"\n" | b"\r" | b"\r\n") && last_line_end.is_some_and(|end| end != row_end);
+        let unlike = match () {
+            () if width > 1 && layout.syntax.delimiter != self.encoder.delimiter() => "`delimiter`",
+            () if has_other_lines => "`row_delimiter`",
+            () if layout.charset.name() != dialect.charset.name() => "`charset`",
+            () if layout.width != width => "number of columns",
+            () if file.stream()?.1 != (*wrapping != Wrapping::None) => "compression",
+            () if ending.ends_with(row_end) => return Ok(Vec::new()),
+            () => return wrapping.apply(self.encoder.transcode(row_end.to_vec())?),
+        };
+        Err(Error::failed(format!("{} has another {unlike} than the rows that would be appended to it", file.shown))
+            .help("give the sink the file's dialect"))
+    }
+}
+
+impl Encoding for DsvEncoding {
+    type Encoded = Vec<u8>;
+    type Framing = Opening;
+
+    fn encode(&self, batch: &RecordBatch) -> Result<Vec<u8>> {
+        self.format.wrapping.apply(self.encoder.encode(batch)?)
+    }
+
+    /// An append copies the file, since a reader of text cannot tell that its end is unfinished.
+    fn begin(&self, slot: Slot) -> Result<(Opening, Output)> {
+        if let Some(old) = slot.old.clone() {
+            let layout = layout_of(&old, &self.format.dialect)?;
+            self.format.header(old.clone(), &layout).map(|file| file.check_columns(&self.schema)).transpose()?;
+            if slot.appends() && !layout.names.is_empty() {
+                let (joint, mut output) = (self.joint(&old, &layout)?, slot.open(Action::Put)?);
+                return output.copy(old.open()?, old.length).map(|()| (Opening(joint.into()), output));
+            }
+        }
+        Ok((Opening(self.preamble.clone()), slot.open(Action::Put)?))
+    }
+}
+
+impl Dsv {
+    fn header(&self, path: InputPath, layout: &Layout) -> Option<Existing> {
+        (self.dialect.header && !layout.names.is_empty()).then(|| Existing {
+            path,
+            names: layout.names.clone(),
+            raw: None,
+        })
     }
 }
 
 impl Format for Dsv {
+    fn ability(&self) -> Ability {
+        Ability::Appends
+    }
+
     fn check(&self, schema: &SchemaRef) -> Result<()> {
         Encoder::new(&self.dialect, schema, Level::best()).preamble().map(drop).map_err(Error::from)
     }
 
-    fn start(&self, mut start: Start) -> Result<Started> {
-        let (encoder, wrapping) = (Encoder::new(&self.dialect, &start.schema, Level::best()), self.wrapping);
-        start.output.write([&wrapping.apply(encoder.preamble()?)?[..]])?;
-        Ok(start.run(move |batch: RecordBatch| wrapping.apply(encoder.encode(&batch)?), Bare))
+    fn existing(&self, file: InputPath, _: WriteMode) -> Result<Option<Existing>> {
+        layout_of(&file, &self.dialect).map(|layout| self.header(file, &layout))
+    }
+
+    fn start(&self, start: Start) -> Result<Started> {
+        let (encoder, schema) = (Encoder::new(&self.dialect, &start.schema, Level::best()), start.schema.clone());
+        let preamble = self.wrapping.apply(encoder.preamble()?)?.into();
+        start.run(DsvEncoding { format: self.clone(), encoder, schema, preamble })
     }
 }

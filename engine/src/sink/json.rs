@@ -5,9 +5,9 @@ use arrow::datatypes::{DataType, FieldRef};
 use rawflow_formats::text::Style;
 use rawflow_formats::text::print::Printable;
 
-use super::{Format, Framing, Start, Started};
+use super::{Ability, Encoding, Format, Framing, Slot, Start, Started};
 use crate::Result;
-use crate::publish::Output;
+use crate::publish::{Action, Output};
 
 #[derive(Debug)]
 pub(super) struct Json;
@@ -34,7 +34,7 @@ fn add_column(objects: &mut [Vec<u8>], field: &FieldRef, column: &ArrayRef) -> R
     Ok(())
 }
 
-fn encode(batch: RecordBatch) -> Result<Vec<u8>> {
+fn encode(batch: &RecordBatch) -> Result<Vec<u8>> {
     let mut objects = vec![Vec::new(); batch.num_rows()];
     for (field, column) in batch.schema().fields().iter().zip(batch.columns()) {
         add_column(&mut objects, field, column)?;
@@ -43,7 +43,7 @@ fn encode(batch: RecordBatch) -> Result<Vec<u8>> {
     Ok(objects.join(&b",\n"[..]))
 }
 
-struct List {
+pub(super) struct List {
     is_open: bool,
 }
 
@@ -57,8 +57,25 @@ impl Framing<Vec<u8>> for List {
     }
 }
 
+impl Encoding for Json {
+    type Encoded = Vec<u8>;
+    type Framing = List;
+
+    fn encode(&self, batch: &RecordBatch) -> Result<Vec<u8>> {
+        encode(batch)
+    }
+
+    fn begin(&self, slot: Slot) -> Result<(List, Output)> {
+        Ok((List { is_open: false }, slot.open(Action::Put)?))
+    }
+}
+
 impl Format for Json {
+    fn ability(&self) -> Ability {
+        Ability::Shows
+    }
+
     fn start(&self, start: Start) -> Result<Started> {
-        Ok(start.run(encode, List { is_open: false }))
+        start.run(Self)
     }
 }

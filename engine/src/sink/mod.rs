@@ -1,4 +1,4 @@
-//! Sinks: tables that become files. To add a format, implement [`Format`] and list it in [`KINDS`].
+//! Sinks: tables that become files. To add a format, implement [`Format`] and [`Encoding`], and list it in [`KINDS`].
 
 mod assertion;
 mod dsv;
@@ -6,6 +6,8 @@ mod existing;
 mod json;
 mod parquet;
 mod raw;
+mod series;
+mod set;
 mod table;
 
 use std::fmt::Debug;
@@ -14,16 +16,20 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use rawflow_formats::order::SortKey;
 use serde::Deserialize;
 
 pub(crate) use self::assertion::assertion;
-use self::existing::Existing;
+pub(crate) use self::existing::Existing;
+use self::series::Rollover;
+use self::set::Slot;
+pub(crate) use self::set::{Destination, Merge, Start, Written};
 use crate::job::{Kinds, Options};
-use crate::parallel::{Consumer, Pool, Ticket, Writer, lane};
-use crate::publish::{AppendBase, Output, Target};
+use crate::parallel::Consumer;
+use crate::publish::Output;
+use crate::source::InputPath;
+use crate::target::{Listing, Target, Template};
 use crate::{Error, Result, types};
 
 pub(crate) const KINDS: Kinds<Sink> = &[
@@ -39,16 +45,22 @@ pub(crate) const DISPLAYS: Kinds<Sink> = &[
     ("table", |options| Sink::new(options, |options, path| refuse_wrapping(options, path).map(|()| table::Table))),
 ];
 
-#[derive(Debug)]
+const MOST_FILES: u64 = 1_000_000;
+
+#[derive(Debug, Clone)]
 pub(crate) struct Sink {
-    pub from: String,
+    /// One table, once the sink has been [split](Self::for_each_table).
+    pub from: Vec<String>,
     pub columns: Option<Vec<String>>,
     pub tags: Vec<String>,
     pub enabled: bool,
     pub sort_by: Vec<SortKey>,
     pub mode: WriteMode,
-    pub path: String,
-    format: Box<dyn Format>,
+    pub prunes: bool,
+    pub most_files: u64,
+    pub rollover: Rollover,
+    pub path: Template,
+    format: Arc<dyn Format>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize)]
@@ -70,50 +82,61 @@ impl WriteMode {
 }
 
 /// What planning found out about one sink's output.
+///
+/// The plan's columns are those to write, then some that group the rows by file, then one for each field of the path.
 pub(crate) struct Writing {
-    /// The order that the rows come in.
+    pub target: Target,
+    /// The target's, from its folder on.
+    pub template: Template,
+    pub groups: usize,
+    pub mode: WriteMode,
+    pub rollover: Rollover,
+    pub most_files: u64,
+    /// The order of the rows in each file.
     pub keys: Vec<SortKey>,
-    pub existing: Option<Existing>,
+    /// Empty unless the sink has a use for it.
+    pub listing: Listing,
+    /// A file whose columns the rows have been given.
+    pub model: Option<Existing>,
 }
 
 impl Writing {
-    fn appended(&self) -> Option<&Existing> {
-        self.existing.as_ref().filter(|file| file.is_appended_to)
-    }
-
-    pub fn append_base(&self) -> Option<&AppendBase> {
-        self.appended().map(|file| &file.base)
+    pub fn is_keyed(&self) -> bool {
+        self.groups > 0
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct SharedOptions {
     columns: Option<Vec<String>>,
-    #[serde(default)]
     tags: Vec<String>,
     enabled: Option<bool>,
-    #[serde(default)]
     sort_by: Vec<SortKey>,
-    #[serde(default)]
     write: WriteMode,
+    rollover: Option<Rollover>,
+    prune: bool,
+    max_files: Option<u64>,
 }
 
 /// What is done to a batch on the thread that made it, before it is encoded.
 pub(crate) type Prepare = Box<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
 
-/// A sink at work: where its batches go, and the number of rows that it wrote.
-pub(crate) type Started = (Arc<dyn Consumer>, BoxFuture<'static, Result<u64>>);
+/// A sink at work: where its batches go, and what it wrote.
+pub(crate) type Started = (Arc<dyn Consumer>, BoxFuture<'static, Result<Written>>);
 
-/// What a format starts from.
-struct Start<'a> {
-    schema: SchemaRef,
-    output: Output,
-    prepare: Prepare,
-    pool: &'a Pool,
-    writing: &'a Writing,
+/// How much a format can do with a file that is there.
+#[derive(PartialEq, PartialOrd)]
+enum Ability {
+    Shows,
+    Replaces,
+    Appends,
+    KeepsOrder,
 }
 
 trait Format: Debug + Send + Sync {
+    fn ability(&self) -> Ability;
+
     /// Refuses, before anything is written, what would fail for any rows.
     fn check(&self, _: &SchemaRef) -> Result<()> {
         Ok(())
@@ -124,145 +147,165 @@ trait Format: Debug + Send + Sync {
         data_type
     }
 
-    /// Whether it keeps sort keys, and can be added to.
-    fn is_raw_file(&self) -> bool {
-        false
+    /// What rows must be like to be added to this file, if it says.
+    fn existing(&self, _: InputPath, _: WriteMode) -> Result<Option<Existing>> {
+        Ok(None)
     }
 
     fn start(&self, start: Start) -> Result<Started>;
 }
 
-/// The ordered half of a format: it is given each encoded batch in turn.
+/// The half of a format that all of a sink's files share.
+trait Encoding: Send + Sync + 'static {
+    type Encoded: Send + 'static;
+    type Framing: Framing<Self::Encoded>;
+
+    /// Runs on many threads at once, and never sees an empty batch.
+    fn encode(&self, batch: &RecordBatch) -> Result<Self::Encoded>;
+
+    fn begin(&self, slot: Slot) -> Result<(Self::Framing, Output)>;
+}
+
+/// The half that belongs to one file. It is given each encoded batch in turn.
 trait Framing<T>: Send + 'static {
     fn write(&mut self, encoded: T, output: &mut Output) -> Result<()>;
+
+    /// The most that the file would have if it ended after this batch. It has `written` bytes so far.
+    fn final_size(&self, _next: &T, written: u64) -> u64 {
+        written
+    }
 
     fn finish(&mut self, _: &mut Output) -> Result<()> {
         Ok(())
     }
 }
 
-struct FileWriter<F> {
-    framing: F,
-    output: Output,
-    rows: u64,
+pub(crate) fn too_many_files(most: u64) -> Error {
+    Error::failed(format!("this sink would write more than {most} files"))
+        .help("check the columns in its path, or raise `max_files`")
 }
 
-impl<T, F: Framing<T>> Writer<Option<(T, usize)>> for FileWriter<F> {
-    type Outcome = u64;
-
-    fn write(&mut self, item: Option<(T, usize)>, _: Ticket) -> Result<()> {
-        let Some((encoded, rows)) = item else { return Ok(()) };
-        self.rows += rows as u64;
-        self.framing.write(encoded, &mut self.output)
-    }
-
-    fn finish(mut self) -> Result<u64> {
-        self.framing.finish(&mut self.output)?;
-        self.output.finish()?;
-        Ok(self.rows)
-    }
-}
-
-impl Start<'_> {
-    /// `encode` runs on many threads at once, and never sees an empty batch.
-    fn run<T: Send + 'static>(
-        self,
-        encode: impl Fn(RecordBatch) -> Result<T> + Send + Sync + 'static,
-        framing: impl Framing<T>,
-    ) -> Started {
-        let Self { schema, prepare, output, .. } = self;
-        let encode = move |batch| {
-            let batch = types::conform(&prepare(batch)?, &schema)?;
-            let rows = batch.num_rows();
-            (rows > 0).then(|| Ok((encode(batch)?, rows))).transpose()
-        };
-        let (consumer, rows) = lane(encode, FileWriter { framing, output, rows: 0 });
-        (consumer, rows.boxed())
-    }
+pub(crate) fn exists_already(shown: &str) -> Error {
+    Error::failed(format!("{shown} exists already"))
+        .help("`write: create_once` never replaces a file; remove it, or choose another mode")
 }
 
 impl Sink {
     fn new<F: Format + 'static>(options: &mut Options, format: fn(&mut Options, &str) -> Result<F>) -> Result<Self> {
-        let (from, path): (_, String) = (options.require("from")?, options.require("path")?);
-        if let Some(node) = options.node.get("path") {
-            crate::job::check_local(&path).map_err(|error| error.at(&node.place))?;
-            if node.text()?.replace("${", "").contains('{') || path.ends_with(['/', std::path::MAIN_SEPARATOR]) {
-                return Err(Error::invalid("a sink's path names one file, and cannot hold `{`")
-                    .help("a parameter is written `${name}`")
-                    .at(&node.place));
-            }
+        let (from, text) = (options.require("from")?, options.require_template("path")?);
+        let path =
+            Template::parse(text.as_deref().unwrap_or("-")).map_err(|error| error.at(options.node.place_of("path")))?;
+        let given: SharedOptions = options.take()?;
+        let sink = Self {
+            format: Arc::new(format(options, &path.spelt(false))?),
+            from,
+            path,
+            columns: given.columns,
+            tags: given.tags,
+            enabled: given.enabled.unwrap_or(true),
+            sort_by: given.sort_by,
+            mode: given.write,
+            prunes: given.prune,
+            most_files: given.max_files.unwrap_or(MOST_FILES),
+            rollover: given.rollover.unwrap_or_default(),
+        };
+        match sink.conflict(given.rollover.is_some()).filter(|_| text.is_some() && options.node.get("from").is_some()) {
+            Some((key, message)) => Err(Error::invalid(message).at(options.node.place_of(key))),
+            None => Ok(sink),
         }
-        let SharedOptions { columns, tags, enabled, sort_by, write: mode } = options.take()?;
-        let format = Box::new(format(options, &path)?);
-        if mode.adds() && !format.is_raw_file() {
-            let error = Error::invalid("only a raw file can be added to").help("use `create_always` or `create_once`");
-            return Err(error.at(options.node.place_of("write")));
-        }
-        Ok(Self { format, from, path, columns, tags, enabled: enabled.unwrap_or(true), sort_by, mode })
     }
 
-    /// The path of its target, if a file is there already.
-    fn occupied(&self, folder: &Path) -> Option<std::path::PathBuf> {
-        let Target::File(path) = self.target(folder) else { return None };
-        path.is_file().then_some(path)
+    /// An option that does not go with the others, and why.
+    fn conflict(&self, rolls_over: bool) -> Option<(&'static str, &'static str)> {
+        let (ability, is_numbered) = (self.format.ability(), self.path.number_width().is_some());
+        let adds_files = self.mode == WriteMode::Append && is_numbered;
+        Some(match self.mode {
+            _ if self.from.is_empty() => ("from", "`from` is empty"),
+            _ if self.from.len() > 1 && !self.path.has_table() => {
+                ("path", "several tables need `{@table}` in the path")
+            }
+            _ if rolls_over && !is_numbered => {
+                ("rollover", "`rollover` needs `{#}` in the path, for each file's number")
+            }
+            _ if rolls_over && self.rollover.rows.is_none() && self.rollover.size.is_none() => {
+                ("rollover", "`rollover` needs `rows` or `size`")
+            }
+            _ if ability == Ability::Shows && self.rollover.size.is_some() => {
+                ("rollover", "this format has no limit by size")
+            }
+            WriteMode::Merge if ability < Ability::KeepsOrder => ("write", "only a raw file can be merged into"),
+            WriteMode::Merge if is_numbered => {
+                ("write", "a numbered series cannot be merged into; `append` adds files to it")
+            }
+            mode if mode.adds() && !adds_files && ability < Ability::Appends => {
+                ("write", "only raw and delimited files can be added to; with `{#}` in the path, `append` adds a file")
+            }
+            WriteMode::Append | WriteMode::Merge if self.prunes => {
+                ("prune", "`prune` would remove rows that earlier runs added")
+            }
+            _ if self.prunes && !is_numbered && self.path.fields().next().is_none() => {
+                ("prune", "`prune` needs a column or `{#}` in the path")
+            }
+            _ => return None,
+        })
     }
 
-    pub fn is_missing_raw_file(&self, folder: &Path) -> bool {
-        self.format.is_raw_file() && !folder.join(&self.path).exists()
+    /// A sink for each of its tables.
+    pub fn for_each_table(&self) -> impl Iterator<Item = Self> {
+        self.from.iter().map(|table| Self {
+            from: vec![table.clone()],
+            path: self.path.with_table(table),
+            ..self.clone()
+        })
     }
 
-    /// The file that it adds to. Fails if one is there that must not be.
-    pub fn existing(&self, folder: &Path) -> Result<Option<Existing>> {
-        match self.occupied(folder) {
-            Some(path) if self.mode == WriteMode::CreateOnce => {
-                Err(Error::failed(format!("{} exists already", path.display()))
-                    .help("`write: create_once` never replaces a file; remove it, or choose another mode"))
-            }
-            // A file without a byte, as `touch` or `mktemp` leave it, has no columns to keep to.
-            Some(path) if self.mode.adds() && path.metadata().is_ok_and(|file| file.len() > 0) => {
-                Existing::open(&path, self.mode).map(Some)
-            }
-            _ => Ok(None),
+    pub fn table(&self) -> &str {
+        &self.from[0]
+    }
+
+    pub fn target(&self, folder: &Path) -> Result<Target> {
+        match Target::new(&self.path, folder)? {
+            Target::Stream(None) if self.mode.adds() => Err(Error::invalid("only a file can be added to")),
+            target => Ok(target),
         }
+    }
+
+    pub fn keeps_order(&self) -> bool {
+        self.format.ability() == Ability::KeepsOrder
+    }
+
+    pub fn existing(&self, file: InputPath) -> Result<Option<Existing>> {
+        self.format.existing(file, self.mode)
     }
 
     /// What `explain` says.
-    pub fn describe(&self, folder: &Path, writing: &Writing) -> String {
-        let action = match writing.existing.as_ref().map(|_| self.mode) {
-            Some(WriteMode::Append) => "append to",
-            Some(_) => "rewrite",
-            None => "write",
+    pub fn describe(&self, writing: &Writing) -> String {
+        let action = match (self.mode, writing.listing.files().next()) {
+            (WriteMode::Append, Some(_)) => "append to",
+            (mode, Some(_)) if mode.adds() => "rewrite",
+            _ => "write",
         };
-        let keys = Some(&writing.keys).filter(|keys| self.format.is_raw_file() && !keys.is_empty());
+        let keys = Some(&writing.keys).filter(|keys| self.keeps_order() && !keys.is_empty());
         let keys = keys.map(|keys| format!(", with the sort keys {}", SortKey::list(keys)));
-        format!("{action} {}{}", self.target(folder), keys.unwrap_or_default())
+        format!("{action} {}{}", writing.target, keys.unwrap_or_default())
     }
 
-    pub fn target(&self, folder: &Path) -> Target {
-        if self.path == "-" { Target::Stdout } else { Target::File(folder.join(&self.path)) }
-    }
-
-    fn stored_schema(&self, schema: &Schema) -> SchemaRef {
+    /// The columns as the files have them, given the plan's.
+    pub fn stored_schema(&self, planned: &Schema, writing: &Writing) -> SchemaRef {
         let stored = |field: &FieldRef| {
             types::plain_field(field).with_data_type(self.format.stored_type(types::plain(field.data_type())))
         };
-        Arc::new(Schema::new(schema.fields().iter().map(stored).collect::<Vec<_>>()))
+        let width = planned.fields().len() - writing.groups - writing.template.fields().count();
+        let fixed = writing.model.as_ref().and_then(Existing::fixed_schema);
+        fixed.unwrap_or_else(|| Arc::new(Schema::new(Vec::from_iter(planned.fields()[..width].iter().map(stored)))))
     }
 
-    pub fn check(&self, schema: &Schema) -> Result<()> {
-        self.format.check(&self.stored_schema(schema))
+    pub fn check(&self, schema: &SchemaRef) -> Result<()> {
+        self.format.check(schema)
     }
 
-    pub fn start(
-        &self,
-        schema: &Schema,
-        writing: &Writing,
-        prepare: Prepare,
-        output: Output,
-        pool: &Pool,
-    ) -> Result<Started> {
-        let schema = writing.appended().map_or_else(|| self.stored_schema(schema), |file| file.schema().clone());
-        self.format.start(Start { schema, output, prepare, pool, writing })
+    pub fn start(&self, start: Start) -> Result<Started> {
+        self.format.start(start)
     }
 }
 

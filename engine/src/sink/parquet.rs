@@ -1,9 +1,8 @@
 //! Parquet files. Each batch joins the open row group in its turn, with its columns encoded in parallel.
 
-use std::collections::HashSet;
-
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use datafusion::common::HashSet;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowLeafColumn, ArrowRowGroupWriterFactory, compute_leaves};
@@ -11,17 +10,21 @@ use parquet::basic;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
+use rawflow_formats::order::{Block, Part};
 use serde::Deserialize;
 
-use super::{Format, Framing, Start, Started, refuse_wrapping};
+use super::{Ability, Encoding, Format, Framing, Slot, Start, Started, refuse_wrapping};
 use crate::job::Options;
 use crate::parallel::Pool;
-use crate::publish::Output;
+use crate::publish::{Action, Output};
 use crate::{Error, Result};
 
 const GROUP_ROWS: usize = 1 << 17;
 /// Wide rows make a group shorter, since it waits in memory.
 const GROUP_BYTES: usize = 32 << 20;
+/// The most that a column takes in a row group beside its values: headers, statistics and indexes.
+const CHUNK_OVERHEAD: usize = 640;
+const SHARED_ROWS: usize = 4096;
 
 #[derive(Debug, Clone, Copy, Deserialize)]
 pub(super) struct Parquet {
@@ -84,6 +87,10 @@ fn is_varied(column: &ArrayRef) -> bool {
 }
 
 impl Format for Parquet {
+    fn ability(&self) -> Ability {
+        Ability::Replaces
+    }
+
     /// Parquet has no names for these, and other readers would see bare integers.
     fn stored_type(&self, data_type: DataType) -> DataType {
         match data_type {
@@ -99,75 +106,122 @@ impl Format for Parquet {
     }
 
     fn start(&self, start: Start) -> Result<Started> {
-        let (file, factory) = self.writer(&start.schema, Vec::new())?;
-        let groups =
-            RowGroups { options: *self, file, factory, pool: start.pool.clone(), columns: Vec::new(), rows: 0 };
-        let split = |batch: RecordBatch| {
-            let mut leaves = Vec::new();
-            for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-                leaves.extend(compute_leaves(field, column)?);
-            }
-            Ok((batch, leaves))
-        };
-        Ok(start.run(split, groups))
+        let (mut empty, _) = self.writer(&start.schema, Vec::new())?;
+        let names = empty.schema_descr().columns().iter().map(|column| column.path().string().len()).sum::<usize>();
+        let group_overhead = (names + empty.schema_descr().num_columns() * CHUNK_OVERHEAD) as u64;
+        empty.finish()?;
+        let (schema, pool, empty) = (start.schema.clone(), start.pool.clone(), empty.inner()[..].into());
+        start.run(Files { options: *self, schema, pool, empty, group_overhead })
+    }
+}
+
+/// What all of a sink's files have in common.
+#[derive(Clone)]
+struct Files {
+    options: Parquet,
+    schema: SchemaRef,
+    pool: Pool,
+    /// A file without rows.
+    empty: std::sync::Arc<[u8]>,
+    group_overhead: u64,
+}
+
+type Leaves = (RecordBatch, Vec<ArrowLeafColumn>);
+
+impl Encoding for Files {
+    type Encoded = Leaves;
+    type Framing = RowGroups;
+
+    fn encode(&self, batch: &RecordBatch) -> Result<Leaves> {
+        let mut leaves = Vec::new();
+        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            leaves.extend(compute_leaves(field, column)?);
+        }
+        Ok((batch.clone(), leaves))
+    }
+
+    fn begin(&self, slot: Slot) -> Result<(RowGroups, Output)> {
+        let groups = RowGroups { files: self.clone(), file: None, columns: Vec::new(), rows: 0, closed: 0 };
+        Ok((groups, slot.open(Action::Put)?))
     }
 }
 
 struct RowGroups {
-    options: Parquet,
-    /// Writes to a buffer, which is emptied after each row group.
-    file: SerializedFileWriter<Vec<u8>>,
-    factory: ArrowRowGroupWriterFactory,
-    pool: Pool,
+    files: Files,
+    /// Made for the first rows. It writes to a buffer, which is emptied after each row group.
+    file: Option<(SerializedFileWriter<Vec<u8>>, ArrowRowGroupWriterFactory)>,
     /// The open row group's columns and rows.
     columns: Vec<ArrowColumnWriter>,
     rows: usize,
+    closed: usize,
+}
+
+fn drain(file: &mut SerializedFileWriter<Vec<u8>>, output: &mut Output) -> Result<()> {
+    output.write([&file.inner()[..]])?;
+    file.inner_mut().clear();
+    Ok(())
 }
 
 impl RowGroups {
     fn open_group(&mut self, first: &RecordBatch) -> Result<()> {
-        let number = self.file.flushed_row_groups().len();
-        if number == 0 {
-            let columns = first.schema_ref().fields().iter().zip(first.columns());
-            let plain = columns.filter(|(_, column)| is_varied(column)).map(|(field, _)| field.name().as_str());
-            (self.file, self.factory) = self.options.writer(first.schema_ref(), plain.collect())?;
-        }
-        self.columns = self.factory.create_column_writers(number)?;
+        let columns = first.schema_ref().fields().iter().zip(first.columns());
+        let plain = columns.filter(|(_, column)| is_varied(column)).map(|(field, _)| field.name().as_str());
+        let (_, factory) = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(self.files.options.writer(&self.files.schema, plain.collect())?),
+        };
+        self.columns = factory.create_column_writers(self.closed)?;
         Ok(())
+    }
+
+    /// Few rows are not worth handing to other threads.
+    fn each<T: Send, U: Send>(
+        pool: &Pool,
+        rows: usize,
+        items: Vec<T>,
+        work: impl Fn(T) -> Result<U> + Sync,
+    ) -> Result<Vec<U>> {
+        if rows < SHARED_ROWS { items.into_iter().map(work).collect() } else { pool.map(items, work) }
     }
 
     fn close_group(&mut self, output: &mut Output) -> Result<()> {
-        let chunks = self.pool.map(std::mem::take(&mut self.columns), |column| Ok(column.close()?))?;
-        let mut group = self.file.next_row_group()?;
+        let Some((file, _)) = self.file.as_mut().filter(|_| self.rows > 0) else { return Ok(()) };
+        let chunks =
+            Self::each(&self.files.pool, self.rows, std::mem::take(&mut self.columns), |column| Ok(column.close()?))?;
+        let mut group = file.next_row_group()?;
         chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
         group.close()?;
-        self.rows = 0;
-        self.drain(output)
+        (self.rows, self.closed) = (0, self.closed + 1);
+        drain(file, output)
     }
 
-    fn drain(&mut self, output: &mut Output) -> Result<()> {
-        output.write([&self.file.inner()[..]])?;
-        self.file.inner_mut().clear();
-        Ok(())
+    fn open_bytes(&self) -> usize {
+        self.columns.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
     }
 }
 
-impl Framing<(RecordBatch, Vec<ArrowLeafColumn>)> for RowGroups {
-    fn write(&mut self, (batch, leaves): (RecordBatch, Vec<ArrowLeafColumn>), output: &mut Output) -> Result<()> {
+impl Framing<Leaves> for RowGroups {
+    fn write(&mut self, (batch, leaves): Leaves, output: &mut Output) -> Result<()> {
         if self.rows == 0 {
             self.open_group(&batch)?;
         }
-        self.pool.map(self.columns.iter_mut().zip(leaves).collect(), |(column, leaf)| Ok(column.write(&leaf)?))?;
+        let columns = self.columns.iter_mut().zip(leaves).collect();
+        Self::each(&self.files.pool, batch.num_rows(), columns, |(column, leaf)| Ok(column.write(&leaf)?))?;
         self.rows += batch.num_rows();
-        let bytes: usize = self.columns.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum();
-        if self.rows >= GROUP_ROWS || bytes >= GROUP_BYTES { self.close_group(output) } else { Ok(()) }
+        if self.rows >= GROUP_ROWS || self.open_bytes() >= GROUP_BYTES { self.close_group(output) } else { Ok(()) }
+    }
+
+    /// Rows count at their plain size until they are encoded, with room for a dictionary's indices and for levels.
+    fn final_size(&self, (batch, leaves): &Leaves, written: u64) -> u64 {
+        let plain = Part::whole(Block::new(batch.clone(), [].into())).size() + 3 * batch.num_rows() * leaves.len();
+        let values = written + (self.open_bytes() + plain + (self.rows * leaves.len()).div_ceil(4)) as u64;
+        values + values / 128 + self.files.empty.len() as u64 + (self.closed as u64 + 1) * self.files.group_overhead
     }
 
     fn finish(&mut self, output: &mut Output) -> Result<()> {
-        if self.rows > 0 {
-            self.close_group(output)?;
-        }
-        self.file.finish()?;
-        self.drain(output)
+        self.close_group(output)?;
+        let Some((file, _)) = &mut self.file else { return output.write([&self.files.empty[..]]) };
+        file.finish()?;
+        drain(file, output)
     }
 }

@@ -5,15 +5,20 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use rawflow_formats::order::{Part, SortKey};
-use rawflow_formats::raw::{Compression, Encoder, Framer, Message, Sorting};
+use rawflow_formats::raw::{Compression, Encoder, Footer, Framer, Message, Sorting};
 use serde::Deserialize;
 
-use super::{Format, Framing, Start, Started, Writing, refuse_wrapping};
+use super::existing::RawFacts;
+use super::{Ability, Encoding, Existing, Format, Framing, Slot, Start, Started, WriteMode, refuse_wrapping};
 use crate::job::{Options, extension};
 use crate::order::{Layout, sort_exprs};
 use crate::parallel::BUG;
-use crate::publish::Output;
-use crate::{Error, Result};
+use crate::publish::{Action, Output};
+use crate::source::{InputPath, MappedRaw};
+use crate::{Error, Result, names};
+
+/// An append in place takes several syncs. A smaller file is copied instead, and so shares one with all other files.
+const LEAST_IN_PLACE: u64 = 1 << 20;
 
 #[derive(Debug, Deserialize)]
 pub(super) struct Raw {
@@ -92,37 +97,103 @@ impl Framing<Encoded> for RawFraming {
         output.write(message.0.iter().map(|piece| piece.as_slice()))
     }
 
+    fn final_size(&self, next: &Encoded, written: u64) -> u64 {
+        let (mut framer, mut sorting) = (self.framer.clone(), self.sorting.clone());
+        framer.add(&next.message);
+        sorting.iter_mut().for_each(|sorting| sorting.runs = vec![sorting.runs.iter().sum::<u64>() + next.rows]);
+        written + (next.message.size() + framer.ending(sorting.as_ref()).len()) as u64
+    }
+
     fn finish(&mut self, output: &mut Output) -> Result<()> {
         output.write([&self.framer.ending(self.sorting.as_ref())[..]])
     }
 }
 
-impl Format for Raw {
-    fn is_raw_file(&self) -> bool {
-        !self.is_stream
+/// Reads no more than the footer and the last batch, so that the size of the file does not matter. Gives the footer and
+/// the last row too.
+fn look_at(mut path: InputPath, appends: bool) -> Result<(Existing, Footer, Option<RecordBatch>)> {
+    let mapped = MappedRaw::open_latest(&mut path)?;
+    let (raw, shown) = (&mapped.raw, &path.shown);
+    let unfit = || {
+        Error::failed(format!("{shown} cannot be added to: it is an Arrow stream, or has dictionaries"))
+            .help(format!("make a raw file of it first: rawflow convert {shown} {shown}"))
+    };
+    let (footer, schema) = (raw.footer().ok_or_else(unfit)?, raw.schema().clone());
+    let (sorting, last) = path.guard_raw(|| {
+        for batch in (0..raw.batch_count()).rev() {
+            if let Some(row) = raw.rows(batch)?.checked_sub(1) {
+                let whole = raw.read(batch, &mapped.batch_bytes(batch), &Vec::from_iter(0..schema.fields().len()))?;
+                return Ok((footer.sorting()?, Some((whole.slice(row..row + 1)?, raw.compression(batch)?))));
+            }
+        }
+        Ok((footer.sorting()?, None))
+    })?;
+    let (is_appended_to, (last, compression)) = (appends && last.is_some(), last.unzip());
+    if is_appended_to && !raw.can_be_appended_to() {
+        return Err(unfit());
+    }
+    let (names, compression) = (names::of(&schema).map(String::from).collect(), compression.unwrap_or_default());
+    let raw = Some(RawFacts { schema, sorting, compression, is_appended_to, was_interrupted: footer.is_moved });
+    Ok((Existing { path, names, raw }, footer.clone(), last))
+}
+
+struct RawEncoding {
+    encoder: Encoder,
+    schema: SchemaRef,
+    keys: Vec<SortKey>,
+    watched: Option<Keys>,
+    /// How each new file starts.
+    start: (Framer, Vec<u8>),
+}
+
+impl Encoding for RawEncoding {
+    type Encoded = Encoded;
+    type Framing = RawFraming;
+
+    fn encode(&self, batch: &RecordBatch) -> Result<Encoded> {
+        let ends = self.watched.as_ref().map(|keys| keys.ends(batch)).transpose()?;
+        Ok(Encoded { message: self.encoder.encode(batch)?, rows: batch.num_rows() as u64, ends })
     }
 
-    fn start(&self, mut start: Start) -> Result<Started> {
-        let (Writing { keys, existing, .. }, appended) = (start.writing, start.writing.appended());
-        let compression = self.compression.or(existing.as_ref().map(|existing| existing.compression));
-        let encoder = Encoder::new(start.schema.clone(), compression.unwrap_or_default())?;
-        let watched = (self.is_raw_file() && !keys.is_empty()).then(|| Keys::new(keys, &start.schema)).transpose()?;
-        let framer = match appended {
-            Some(file) => Framer::after(file.base.footer.clone()),
-            None => {
-                let (framer, opening) = encoder.start(self.is_stream)?;
-                start.output.write([&opening[..]])?;
-                framer
+    fn begin(&self, slot: Slot) -> Result<(RawFraming, Output)> {
+        let sorting = self.watched.as_ref().map(|_| Sorting { keys: self.keys.clone(), runs: Vec::new() });
+        let mut framing = RawFraming { framer: self.start.0.clone(), sorting, last: None, has_written: false };
+        if let Some((file, footer, last)) = slot.old.clone().map(|old| look_at(old, slot.appends())).transpose()? {
+            file.check_columns(&self.schema)?;
+            let keys = file.keys(&self.keys)?;
+            if keys != self.keys {
+                return Err(file.other_keys(&keys, &self.keys));
             }
-        };
-        let runs = appended.and_then(|file| file.sorting.as_ref()).map(|sorting| sorting.runs.clone());
-        let sorting = watched.as_ref().map(|_| Sorting { keys: keys.clone(), runs: runs.unwrap_or_default() });
-        let last = watched.as_ref().zip(appended.and_then(|file| file.last.as_ref()));
-        let last = last.map(|(keys, row)| keys.ends(row)).transpose()?.map(|[_, last]| last);
-        let encode = move |batch: RecordBatch| {
-            let ends = watched.as_ref().map(|keys| keys.ends(&batch)).transpose()?;
-            Ok(Encoded { message: encoder.encode(&batch)?, rows: batch.num_rows() as u64, ends })
-        };
-        Ok(start.run(encode, RawFraming { framer, sorting, last, has_written: false }))
+            if let (Some(RawFacts { sorting, is_appended_to: true, .. }), Some(last)) = (file.raw, last) {
+                let (last, mark) = (self.watched.as_ref().map(|keys| keys.ends(&last)).transpose()?, footer.mark());
+                framing =
+                    RawFraming { framer: Framer::after(footer), sorting, last: last.map(|[_, last]| last), ..framing };
+                if slot.is_local() && mark.end >= LEAST_IN_PLACE {
+                    return Ok((framing, slot.open(Action::Append(Box::new(mark)))?));
+                }
+                let mut output = slot.open(Action::Put)?;
+                return output.copy(file.path.open()?, mark.end).map(|()| (framing, output));
+            }
+        }
+        let mut output = slot.open(Action::Put)?;
+        output.write([&self.start.1[..]]).map(|()| (framing, output))
+    }
+}
+
+impl Format for Raw {
+    fn ability(&self) -> Ability {
+        if self.is_stream { Ability::Replaces } else { Ability::KeepsOrder }
+    }
+
+    fn existing(&self, file: InputPath, mode: WriteMode) -> Result<Option<Existing>> {
+        (!self.is_stream).then(|| Ok(look_at(file, mode == WriteMode::Append)?.0)).transpose()
+    }
+
+    fn start(&self, start: Start) -> Result<Started> {
+        let (schema, keys) = (start.schema.clone(), start.writing.keys.clone());
+        let kept = start.writing.model.as_ref().and_then(|file| file.raw.as_ref()).map(|raw| raw.compression);
+        let encoder = Encoder::new(schema.clone(), self.compression.or(kept).unwrap_or_default())?;
+        let watched = (!self.is_stream && !keys.is_empty()).then(|| Keys::new(&keys, &schema)).transpose()?;
+        start.run(RawEncoding { start: encoder.start(self.is_stream)?, encoder, schema, keys, watched })
     }
 }

@@ -5,9 +5,9 @@ use arrow::datatypes::Schema;
 use rawflow_formats::text::Style;
 use rawflow_formats::text::print::Printable;
 
-use super::{Format, Framing, Start, Started};
+use super::{Ability, Encoding, Format, Framing, Slot, Start, Started};
 use crate::Result;
-use crate::publish::Output;
+use crate::publish::{Action, Output};
 
 /// Widths are chosen from this many rows. A wider value after them is shown whole, out of line.
 const MEASURED_ROWS: usize = 1000;
@@ -31,6 +31,7 @@ pub(super) fn rows(batch: &RecordBatch) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
+#[derive(Clone)]
 pub(super) struct Grid {
     names: Row,
     aligns_right: Vec<bool>,
@@ -76,9 +77,26 @@ impl Framing<Vec<Row>> for Grid {
     }
 }
 
+impl Encoding for Grid {
+    type Encoded = Vec<Row>;
+    type Framing = Grid;
+
+    fn encode(&self, batch: &RecordBatch) -> Result<Vec<Row>> {
+        rows(batch)
+    }
+
+    fn begin(&self, slot: Slot) -> Result<(Grid, Output)> {
+        Ok((self.clone(), slot.open(Action::Put)?))
+    }
+}
+
 impl Format for Table {
+    fn ability(&self) -> Ability {
+        Ability::Shows
+    }
+
     fn start(&self, start: Start) -> Result<Started> {
         let grid = Grid::new(&start.schema);
-        Ok(start.run(|batch| rows(&batch), grid))
+        start.run(grid)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parking_lot::Mutex;
+use rawflow_formats::dsv::Dialect;
 use rawflow_formats::dsv::read::{Decoder, LONGEST_ROW, Layout, ReadOptions};
 use rawflow_formats::simd::Level;
 use rawflow_formats::text::{ColumnSpec, Evidence, parse_type};
@@ -71,6 +72,12 @@ pub(super) fn options(options: &mut Options, path: &str) -> Result<Dsv> {
         keep_empty_rows: given.keep_empty_rows,
     };
     Ok(Dsv { options: Arc::new(options), skip_footer: given.skip_footer, columns })
+}
+
+/// How a file divides into rows and columns, given what a dialect says.
+pub(crate) fn layout_of(path: &InputPath, dialect: &Dialect) -> Result<Layout> {
+    let options = Arc::new(ReadOptions { dialect: dialect.clone(), ..ReadOptions::default() });
+    Dsv { options, skip_footer: 0, columns: Vec::new() }.layout(path, None)
 }
 
 /// A file whose layout is known.

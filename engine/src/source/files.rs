@@ -1,18 +1,15 @@
-//! From the paths in a job to files that can be read any number of times.
+//! A local file that can be read any number of times.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use parking_lot::Mutex;
-use tempfile::TempPath;
+use super::Spools;
+use crate::platform::{self, Stamp};
+use crate::store::Object;
+use crate::{Error, Result};
 
-use crate::{Error, Result, platform};
-
-/// A regular file to read.
 #[derive(Debug, Clone)]
 pub(crate) struct InputPath {
     /// As the user would write it, from the job's folder.
@@ -21,78 +18,35 @@ pub(crate) struct InputPath {
     pub shown: Arc<str>,
     pub length: u64,
     path: PathBuf,
-    modified: Option<SystemTime>,
-}
-
-/// Copies of what can be read only once, such as stdin and pipes, or only in order. They last as long as the run.
-#[derive(Default)]
-pub(crate) struct Spools(Mutex<HashMap<(PathBuf, bool), TempPath>>);
-
-impl Spools {
-    fn copy<R: Read>(
-        &self,
-        key: (PathBuf, bool),
-        shown: &str,
-        open: impl FnOnce() -> io::Result<R>,
-    ) -> Result<PathBuf> {
-        let mut spools = self.0.lock();
-        if !spools.contains_key(&key) {
-            let copy = tempfile::Builder::new().prefix("rawflow-").tempfile().and_then(|mut copy| {
-                io::copy(&mut open()?, copy.as_file_mut())?;
-                Ok(copy.into_temp_path())
-            });
-            let action = format!("cannot copy {shown} to {}", std::env::temp_dir().display());
-            spools.insert(key.clone(), copy.map_err(|error| Error::from_io(&error).context(action))?);
-        }
-        Ok(spools[&key].to_path_buf())
-    }
-}
-
-/// The files that `patterns` name: each pattern's in name order, and no file twice.
-pub(super) fn expand(patterns: &[String], folder: &Path, allow_empty: bool, spools: &Spools) -> Result<Vec<InputPath>> {
-    let mut paths = indexmap::IndexSet::new();
-    for pattern in patterns {
-        let path = if pattern == "-" { pattern.into() } else { folder.join(pattern) };
-        // A file may well be called `report [1].csv`.
-        if !pattern.contains(['*', '?', '[']) || path.exists() {
-            paths.insert(path);
-            continue;
-        }
-        let escaped = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let found = glob::glob_with(&escaped.to_string_lossy(), options)
-            .map_err(|error| Error::invalid(format!("{pattern}: {error}")))?;
-        let mut found: Vec<_> =
-            found.collect::<Result<_, _>>().map_err(|error| Error::io("list", error.path(), error.error()))?;
-        found.retain(|path| !path.is_dir());
-        if found.is_empty() && !allow_empty {
-            return Err(Error::failed(format!("no file matches {}", path.display()))
-                .help("set `allow_empty: true` if that is expected"));
-        }
-        found.sort();
-        paths.extend(found);
-    }
-    paths.into_iter().map(|path| InputPath::new(path, folder, spools)).collect()
+    stamp: Stamp,
+    /// That of the object which it is a copy of.
+    tag: Option<String>,
 }
 
 impl InputPath {
-    fn new(path: PathBuf, folder: &Path, spools: &Spools) -> Result<Self> {
+    pub(super) fn new(name: Arc<str>, path: &Path, spools: &Spools) -> Result<Self> {
+        let shown = path.to_string_lossy();
         if path == Path::new("-") {
-            let copy = spools.copy((path, false), "stdin", || Ok(io::stdin()))?;
-            return Self::regular("-".into(), "stdin".into(), copy);
+            return Self::regular(name, "stdin".into(), spools.copy(shown.into(), "stdin", || Ok(io::stdin()))?);
         }
-        let (name, shown) =
-            (path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into(), path.to_string_lossy());
-        match fs::metadata(&path).map_err(|error| Error::io("read", &path, &error))? {
-            metadata if metadata.is_file() => Self::regular(name, shown.into(), path.clone()),
+        match fs::metadata(path).map_err(|error| Error::io("read", path, &error))? {
+            metadata if metadata.is_file() => Self::regular(name, shown.into(), path.into()),
             metadata if metadata.is_dir() => Err(Error::failed(format!("{shown} is a folder"))
                 .help(format!("name the files in it: {}", path.join("*").display()))),
-            _ => Self::regular(
-                name,
-                shown.as_ref().into(),
-                spools.copy((path.clone(), false), &shown, || File::open(&path))?,
-            ),
+            _ => {
+                Self::regular(name, shown.as_ref().into(), spools.copy(shown.to_string(), &shown, || File::open(path))?)
+            }
         }
+    }
+
+    pub(super) fn of_object(object: &Object, copy: PathBuf) -> Result<Self> {
+        let name: Arc<str> = object.url.to_string().into();
+        Ok(Self { tag: Some(object.tag.clone().unwrap_or_default()), ..Self::regular(name.clone(), name, copy)? })
+    }
+
+    /// Changes when the file or its object does.
+    pub fn version(&self) -> String {
+        self.tag.clone().unwrap_or_else(|| self.stamp.to_string())
     }
 
     pub fn of_file(path: &Path) -> Result<Self> {
@@ -105,13 +59,14 @@ impl InputPath {
         let file = File::open(&self.path).map_err(|error| self.read_error(&error))?;
         // Where there are no locks, a reader can do no better than to go on.
         let _ = file.lock_shared();
-        *self = Self::regular(self.name.clone(), self.shown.clone(), self.path.clone())?;
+        self.stamp = Stamp::of(&file.metadata().map_err(|error| self.read_error(&error))?);
+        self.length = self.stamp.length;
         Ok(file)
     }
 
     fn regular(name: Arc<str>, shown: Arc<str>, path: PathBuf) -> Result<Self> {
         let metadata = fs::metadata(&path).map_err(|error| Error::io("read", &path, &error))?;
-        Ok(Self { name, shown, length: metadata.len(), modified: metadata.modified().ok(), path })
+        Ok(Self { name, shown, length: metadata.len(), stamp: Stamp::of(&metadata), tag: None, path })
     }
 
     pub fn read_error(&self, error: &io::Error) -> Error {
@@ -123,7 +78,7 @@ impl InputPath {
         let (file, metadata) = File::open(&self.path)
             .and_then(|file| file.metadata().map(|metadata| (file, metadata)))
             .map_err(|error| self.read_error(&error))?;
-        if metadata.len() != self.length || metadata.modified().ok() != self.modified {
+        if Stamp::of(&metadata) != self.stamp {
             return Err(Error::failed(format!("{} changed while the job was reading it", self.shown)));
         }
         Ok(file)
@@ -156,7 +111,7 @@ impl InputPath {
             (stream, true) => Self::regular(
                 self.name,
                 self.shown.clone(),
-                spools.copy((self.path, true), &self.shown, || Ok(stream))?,
+                spools.copy(format!("{} unpacked, {}", self.path.display(), self.stamp), &self.shown, || Ok(stream))?,
             ),
             (_, false) => Ok(self),
         }

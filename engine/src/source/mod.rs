@@ -4,16 +4,19 @@ mod adopt;
 mod align;
 mod dsv;
 mod files;
+mod found;
 mod parquet;
 mod raw;
 mod scan;
 mod shape;
 mod sorted;
+mod spools;
 mod table;
 mod text;
 
 use std::fmt::Debug;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
@@ -24,15 +27,20 @@ use serde::Deserialize;
 use self::adopt::Undeclared;
 pub(crate) use self::adopt::{is_blank, with_adopted};
 pub(crate) use self::align::Alignment;
-pub(crate) use self::files::{InputPath, Spools};
+pub(crate) use self::dsv::layout_of;
+pub(crate) use self::files::InputPath;
+pub(crate) use self::found::Found;
 pub(crate) use self::raw::MappedRaw;
 pub(crate) use self::scan::{Scan, share};
 pub(crate) use self::sorted::Reading;
 use self::sorted::StoredOrder;
+pub(crate) use self::spools::Spools;
 pub(crate) use self::table::Table;
+pub(crate) use self::text::Text;
 use crate::job::{Kinds, Options, Value};
 use crate::memory::Resources;
 use crate::parallel::Morsels;
+use crate::store::Url;
 use crate::{Error, Result};
 
 pub(crate) const KINDS: Kinds<Source> = &[
@@ -48,6 +56,10 @@ pub(crate) struct Source {
     paths: Vec<String>,
     shared: SharedOptions,
     format: Arc<dyn Format>,
+    /// The files to read, in the place of all that `paths` name.
+    pub chosen: Option<Vec<InputPath>>,
+    /// Whether they are only there to give the table its columns.
+    pub is_spent: bool,
 }
 
 /// The options of every file source.
@@ -55,6 +67,7 @@ pub(crate) struct Source {
 #[serde(default)]
 struct SharedOptions {
     allow_empty: bool,
+    once: bool,
     file_column: Option<String>,
     missing_columns: MissingColumns,
     sorted_by: Vec<SortKey>,
@@ -75,9 +88,27 @@ impl Source {
             Some(_) => vec![options.require("path")?],
         };
         let at_path = |error: Error| error.at(options.node.place_of("path"));
-        paths.iter().try_for_each(|path| crate::job::check_local(path)).map_err(at_path)?;
+        paths.iter().try_for_each(|path| Url::parse(path).map(drop)).map_err(at_path)?;
         let format = Arc::new(format(options, paths.first().map_or("", String::as_str))?);
-        Ok(Self { paths, shared: options.take()?, format })
+        Ok(Self { paths, shared: options.take()?, format, chosen: None, is_spent: false })
+    }
+
+    pub fn of_raw_file(file: InputPath) -> Self {
+        let (shared, format) = (SharedOptions::default(), Arc::new(raw::Raw::default()));
+        Self { paths: Vec::new(), shared, format, chosen: Some(vec![file]), is_spent: false }
+    }
+
+    pub fn reads_once(&self) -> bool {
+        self.shared.once
+    }
+
+    pub fn find(&self, folder: &Path) -> Result<Vec<Found>> {
+        Found::all(&self.paths, folder, self.shared.allow_empty)
+    }
+
+    /// As `find`, for a source that may not be needed.
+    pub fn find_if_there(&self, folder: &Path) -> Result<Vec<Found>> {
+        Found::all(&self.paths, folder, true)
     }
 }
 

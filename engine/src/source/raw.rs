@@ -22,7 +22,7 @@ const MORSEL_ROWS: usize = 1 << 16;
 /// A file that stays mapped keeps the rows that it had when it was opened, but a process has only so many mappings.
 const MOST_KEPT: usize = 4096;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub(super) struct Raw {
     #[serde(default)]
     ignore_sort: bool,

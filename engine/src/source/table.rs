@@ -14,7 +14,7 @@ use datafusion::physical_expr::{PhysicalExpr, conjunction_opt, split_conjunction
 use rawflow_formats::text::type_name;
 
 use super::sorted::TableOrder;
-use super::{Alignment, InputFile, MissingColumns, Opening, Request, Source, Undeclared, files};
+use super::{Alignment, Found, InputFile, MissingColumns, Opening, Request, Source, Undeclared};
 use crate::log::counted;
 use crate::memory::Resources;
 use crate::parallel::{Morsel, Morsels, or_failure};
@@ -67,7 +67,8 @@ fn table_field(field: &Field) -> Field {
 
 impl Table {
     pub fn open(source: &Source, folder: &Path, opening: &Opening) -> Result<Self> {
-        let paths = files::expand(&source.paths, folder, source.shared.allow_empty, opening.spools)?;
+        let paths =
+            source.chosen.clone().map_or_else(|| Found::fetch(source.find(folder)?, folder, opening.spools), Ok)?;
         let first = paths.first().map(|path| path.shown.clone());
         let opened = source.format.open(paths, opening)?;
         // A delivery that was cut off must not replace yesterday's output with nothing.
@@ -129,6 +130,7 @@ impl Table {
             }
             fields.push(Field::new(name, DataType::Utf8, true));
         }
+        files.retain(|_| !source.is_spent);
         let schema = Arc::new(Schema::new(fields));
         let sorted_by = if files.is_empty() { &[][..] } else { &source.shared.sorted_by };
         Ok(Self {
@@ -141,7 +143,7 @@ impl Table {
             undeclared: opened.undeclared,
             is_guess: opened.is_guess,
             is_sampled: opened.is_sampled,
-            notices: opened.notices,
+            notices: if source.is_spent { Vec::new() } else { opened.notices },
             rows_read: Arc::default(),
         })
     }

@@ -24,7 +24,7 @@ const HEADROOM: usize = 16 << 10;
 thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
 /// A file's text, after any byte order mark.
-pub(super) struct Text {
+pub(crate) struct Text {
     pub stream: Box<dyn Read + Send>,
     pub charset: Charset,
     /// Where the text starts in the file, if the file holds it byte for byte.
@@ -54,7 +54,7 @@ impl Text {
     }
 
     /// The pieces from the first row of data on.
-    pub fn pieces(mut self, path: &InputPath, layout: &Arc<Layout>) -> Result<Pieces> {
+    pub(super) fn pieces(mut self, path: &InputPath, layout: &Arc<Layout>) -> Result<Pieces> {
         let input = match self.offset {
             Some(offset) => Input::File(Arc::new(path.open()?), offset + layout.data_start as u64),
             None => {

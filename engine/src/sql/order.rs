@@ -25,7 +25,7 @@ use super::merge_join::{filtered_side, on_stored_order};
 use super::opaque::OpaqueExec;
 use super::{BudgetedJoinExec, Plan, limited};
 use crate::memory::Resources;
-use crate::order::{Operation, OrderExec, has_order};
+use crate::order::{Operation, OrderExec, Sorting, has_order};
 use crate::source::Scan;
 
 /// Runs before DataFusion's rules, which would drop a sort that only orders the ties of another.
@@ -71,7 +71,12 @@ fn own_sort(plan: Plan, resources: &Resources) -> Result<Plan> {
     else {
         return Ok(plan);
     };
-    let sorted = OrderExec::sort_with(sort.input().clone(), sort.expr().to_vec(), false, sort.fetch(), resources)?;
+    let sorted = OrderExec::sort_with(
+        sort.input().clone(),
+        sort.expr().to_vec(),
+        Sorting { limit: sort.fetch(), ..Sorting::default() },
+        resources,
+    )?;
     Ok(limited(sorted, sort.fetch()))
 }
 
@@ -84,7 +89,7 @@ fn use_stored_order(plan: Plan, resources: &Resources) -> Result<Plan> {
         // A union claims the order that its inputs share, which only holds within each of its partitions.
         return Ok(Arc::new(ConcatExec::new(union.inputs().clone(), plan.schema())));
     }
-    let is_sort = |exec: &&OrderExec| matches!(exec.operation, Operation::Sort { .. });
+    let is_sort = |exec: &&OrderExec| matches!(exec.operation, Operation::Sort(_));
     let (Some(sort), [union]) = (plan.downcast_ref::<OrderExec>().filter(is_sort), &plan.children()[..]) else {
         return Ok(plan);
     };
@@ -93,7 +98,7 @@ fn use_stored_order(plan: Plan, resources: &Resources) -> Result<Plan> {
     }
     let merged = OrderExec::merge(union.children().into_iter().cloned().collect(), sort.keys.clone(), resources)?;
     match sort.operation {
-        Operation::Sort { distinct: true, .. } => replace_children_if_necessary(plan.clone(), vec![merged]),
+        Operation::Sort(Sorting { distinct: true, .. }) => replace_children_if_necessary(plan.clone(), vec![merged]),
         _ => Ok(merged),
     }
 }

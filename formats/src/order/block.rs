@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 
@@ -128,6 +128,10 @@ impl Part {
         let options = RecordBatchOptions::new().with_row_count(Some(self.rows.len()));
         RecordBatch::try_new_with_options(self.block.schema.clone(), columns, &options)
             .expect("a block's columns have its schema")
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = ArrayRef> {
+        self.block.keys.iter().map(|key| self.block.columns[key.column].array(self.rows.clone()))
     }
 
     /// Takes away the first rows, and returns them.

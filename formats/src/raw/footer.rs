@@ -42,7 +42,30 @@ pub struct Footer {
     pub(super) end: u64,
 }
 
+/// How far a file went, so that an append to it can be taken back.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    batches: usize,
+    /// Where its messages ended.
+    pub end: u64,
+    sorting: Option<String>,
+}
+
 impl Footer {
+    pub fn mark(&self) -> Mark {
+        Mark { batches: self.blocks.len(), end: self.end, sorting: self.metadata.get(SORT_KEY).cloned() }
+    }
+
+    /// The footer as it was at a mark, if the file has only grown since.
+    pub fn back_to(mut self, mark: &Mark) -> Option<Self> {
+        let next = self.blocks.get(mark.batches).map_or(self.end, |block| block.offset() as u64);
+        (next == mark.end && self.blocks.len() >= mark.batches).then_some(())?;
+        self.blocks.truncate(mark.batches);
+        self.metadata.remove(SORT_KEY);
+        self.metadata.extend(mark.sorting.clone().map(|sorting| (SORT_KEY.into(), sorting)));
+        Some(Self { end: mark.end, is_moved: false, ..self })
+    }
+
     pub fn sorting(&self) -> Result<Option<Sorting>> {
         let Some(text) = self.metadata.get(SORT_KEY) else { return Ok(None) };
         let unreadable = |why: &dyn std::fmt::Display| {

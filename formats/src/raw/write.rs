@@ -83,6 +83,7 @@ pub(super) fn ending(footer: &Footer) -> Vec<u8> {
 }
 
 /// Remembers where one file's messages lie, for its footer.
+#[derive(Clone)]
 pub struct Framer {
     footer: Footer,
     is_stream: bool,
@@ -96,7 +97,7 @@ impl Framer {
 
     /// Notes that this message is written next.
     pub fn add(&mut self, message: &Message) {
-        let length: usize = message.0.iter().map(|piece| piece.len()).sum();
+        let length = message.size();
         let metadata = message.metadata_length();
         self.footer.blocks.push(Block::new(self.footer.end as i64, metadata, length as i64 - i64::from(metadata)));
         self.footer.end += length as u64;
@@ -110,6 +111,10 @@ impl Framer {
 }
 
 impl Message {
+    pub fn size(&self) -> usize {
+        self.0.iter().map(|piece| piece.len()).sum()
+    }
+
     fn metadata_length(&self) -> i32 {
         let mut stated = self.0.iter().flat_map(|piece| piece.iter()).skip(CONTINUATION.len());
         8 + i32::from_le_bytes(std::array::from_fn(|_| stated.next().copied().unwrap_or(0)))

@@ -34,6 +34,18 @@ pub struct Style {
     pub time_zone: Option<Tz>,
 }
 
+impl Style {
+    /// Dates, times and timestamps all in this pattern.
+    pub fn with_pattern(pattern: Option<Pattern>) -> Self {
+        Self {
+            date_format: pattern.clone(),
+            timestamp_format: pattern.clone(),
+            time_format: pattern,
+            ..Self::default()
+        }
+    }
+}
+
 /// A strftime pattern.
 #[derive(Debug, Clone)]
 pub struct Pattern {

@@ -49,6 +49,14 @@ impl Encoder {
         Ok(bytes)
     }
 
+    pub fn row_delimiter(&self) -> &[u8] {
+        &self.rules.row_delimiter
+    }
+
+    pub fn delimiter(&self) -> &[u8] {
+        &self.rules.delimiter
+    }
+
     pub fn encode(&self, batch: &RecordBatch) -> Result<Vec<u8>> {
         self.encode_columns(batch.columns(), batch.num_rows())
     }
@@ -86,7 +94,8 @@ impl Encoder {
         })
     }
 
-    fn transcode(&self, text: Vec<u8>) -> Result<Vec<u8>> {
+    /// UTF-8 text in the file's charset.
+    pub fn transcode(&self, text: Vec<u8>) -> Result<Vec<u8>> {
         let charset = self.dialect.charset;
         if charset.is_utf8() || (text.is_ascii() && !charset.is_utf16()) {
             return Ok(text);

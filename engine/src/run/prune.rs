@@ -1,0 +1,37 @@
+//! Removes the files that a sink's path could name, and that the job has nothing to do with.
+
+use std::collections::HashSet;
+
+use super::plan::Planner;
+use crate::job::Named;
+use crate::publish::Stage;
+use crate::sink::{Sink, Writing};
+use crate::{Error, Result};
+
+/// The publisher leaves out the files that this run writes.
+pub(super) fn prune(sink: &Named<Sink>, writing: &Writing, rows: u64, stage: &Stage, planner: &Planner) -> Result<()> {
+    let (Some(files), job) = (writing.target.files(), planner.job) else { return Ok(()) };
+    if rows == 0 {
+        return Err(Error::failed(format!(
+            "there are no rows, so `prune` would remove every file of {}",
+            writing.target
+        ))
+        .help("run without `prune` if that is expected")
+        .at(sink.options.place_of("prune")));
+    }
+    // Sources and sinks that take no part in this run count too.
+    let mut read = HashSet::new();
+    for source in job.sources.iter().map(|source| &source.kind).chain(planner.sources.values()) {
+        read.extend(source.find_if_there(&job.folder)?.iter().flat_map(|file| file.identities()));
+    }
+    let others = job.sinks.iter().filter(|other| !std::ptr::eq(*other, sink) && !other.kind.prunes);
+    let others = others.filter_map(|other| Some(other.kind.target(&job.folder).ok()?.files()?.matcher()));
+    let others = Vec::from_iter(others);
+    for name in writing.listing.names(&files.template) {
+        let file = files.folder.identity(&name);
+        if !read.contains(&file) && !others.iter().any(|names_it| names_it(&file)) {
+            stage.remove(&name);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! S3, Azure Blob and Google Cloud Storage. Objects are copied to and from local files, so no format knows of them.
+
+mod connect;
+mod transfer;
+
+use std::fmt;
+
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+use serde::{Deserialize, Serialize};
+
+use self::connect::{block_on, client};
+pub(crate) use self::transfer::{Uploads, delete, download};
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+enum Cloud {
+    S3,
+    Azure,
+    Google,
+}
+
+const SCHEMES: [(&str, Cloud); 3] = [("s3", Cloud::S3), ("az", Cloud::Azure), ("gs", Cloud::Google)];
+
+/// An object or a folder. The key is taken as written: `%20` is those three characters.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Url {
+    cloud: Cloud,
+    bucket: String,
+    pub key: String,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Object {
+    pub url: Url,
+    pub length: u64,
+    /// Changes when the object does.
+    pub tag: Option<String>,
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let scheme = SCHEMES.iter().find(|(_, cloud)| *cloud == self.cloud).map_or("", |(scheme, _)| scheme);
+        write!(out, "{scheme}://{}/{}", self.bucket, self.key)
+    }
+}
+
+impl Url {
+    /// `None` for a local path. An error leaves the text out, since it may hold a secret.
+    pub fn parse(text: &str) -> Result<Option<Self>> {
+        let Some((scheme, rest)) = text.split_once("://").filter(|(scheme, _)| !scheme.contains('/')) else {
+            return if text.is_empty() { Err(Error::invalid("the path is empty")) } else { Ok(None) };
+        };
+        let Some(&(_, cloud)) = SCHEMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(scheme)) else {
+            return Err(Error::invalid(format!("{scheme}:// is not supported"))
+                .help("give a local path, s3://, az:// or gs://"));
+        };
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let has_query =
+            rest.rsplit('/').next().and_then(|name| name.split_once('?')).is_some_and(|(_, after)| after.contains('='));
+        if bucket.contains(['@', ':'])
+            || has_query
+            || ["sig=", "Signature="].iter().any(|mark| rest.contains('?') && rest.contains(mark))
+        {
+            return Err(Error::invalid("a URL cannot hold credentials or a query")
+                .help("set the cloud's environment variables"));
+        }
+        if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-._$".contains(c)) {
+            return Err(Error::invalid(format!("`{bucket}` is not the name of a bucket")));
+        }
+        Ok(Some(Self { cloud, bucket: bucket.into(), key: key.into() }))
+    }
+
+    pub fn with_key(&self, key: &str) -> Self {
+        Self { cloud: self.cloud, bucket: self.bucket.clone(), key: key.into() }
+    }
+
+    /// For a folder, whose key is empty or ends in a slash.
+    pub fn join(&self, name: &str) -> Self {
+        self.with_key(&format!("{}{name}", self.key))
+    }
+
+    fn path(&self) -> Result<Path> {
+        Path::parse(&self.key).map_err(|error| Error::invalid(error).at(self))
+    }
+
+    /// The store's own words may quote a request, and a request's query may be its signature.
+    fn failure(&self, action: &str, error: &object_store::Error) -> Error {
+        let cause = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
+        let said = match cause.map(ToString::to_string).filter(|cause| !error.to_string().contains(cause)) {
+            Some(cause) => format!("{error}: {cause}"),
+            None => error.to_string(),
+        };
+        // An XML answer repeats the request's headers, a session's token among them.
+        let (said, answer) = said.split_at(said.find("<?xml").or(said.find("<Error>")).unwrap_or(said.len()));
+        let code = answer.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
+        let words =
+            said.split(' ').map(|word| word.split_once('?').filter(|_| word.contains("://")).map_or(word, |url| url.0));
+        Error::failed(format!("cannot {action} {self}: {}{code}", Vec::from_iter(words).join(" ")))
+    }
+
+    fn object(&self, found: ObjectMeta) -> Object {
+        // A listing may leave out the quotes that a header has.
+        let tag = found.e_tag.map(|tag| format!("\"{}\"", tag.trim_matches('"')));
+        Object { url: self.with_key(found.location.as_ref()), length: found.size, tag }
+    }
+
+    pub fn find(&self) -> Result<Option<Object>> {
+        let (store, path) = (client(self)?, self.path()?);
+        match block_on(async { Ok(store.head(&path).await) })? {
+            Ok(found) => Ok(Some(self.object(found))),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.failure("reach", &error)),
+        }
+    }
+
+    /// The objects in this folder by name, with those in its subfolders if `is_deep`.
+    pub fn list(&self, is_deep: bool) -> Result<Vec<Object>> {
+        let (store, path) = (client(self)?, self.path()?);
+        let found = block_on(async {
+            let found = match is_deep {
+                true => store.list(Some(&path)).try_collect().await,
+                false => store.list_with_delimiter(Some(&path)).await.map(|found| found.objects),
+            };
+            found.map_err(|error| self.failure("list", &error))
+        })?;
+        let is_inside = |object: &Object| object.url.key.starts_with(&self.key);
+        let mut objects = Vec::from_iter(found.into_iter().map(|found| self.object(found)).filter(is_inside));
+        objects.sort_by(|one, other| one.url.cmp(&other.url));
+        Ok(objects)
+    }
+}

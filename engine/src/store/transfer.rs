@@ -1,0 +1,159 @@
+//! Copies between objects and local files, several requests at a time.
+
+use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::{GetOptions, MultipartUpload, ObjectStoreExt};
+use parking_lot::Mutex;
+
+use super::connect::{block_on, client, unless_abandoned};
+use super::{Object, Url};
+use crate::platform::Mapped;
+use crate::{Error, Result};
+
+const REQUESTS: usize = 16;
+const PART_BYTES: u64 = 8 << 20;
+
+/// S3 allows 10,000, so parts grow with their object.
+const MOST_PARTS: u64 = 9000;
+
+/// How long a store that may be gone is given to forget an upload.
+const ABORT_TIME: Duration = Duration::from_secs(10);
+
+/// Fills files that exist. Each range is of the version that was listed, so an object that changes is an error.
+pub(crate) fn download(objects: &[(&Object, PathBuf)]) -> Result<()> {
+    let ranges = objects.iter().flat_map(|(object, path)| {
+        (0..object.length)
+            .step_by(PART_BYTES as usize)
+            .map(move |at| (*object, path, at..object.length.min(at + PART_BYTES)))
+    });
+    let fetch = async |(object, path, range): (&Object, &PathBuf, std::ops::Range<u64>)| {
+        let (url, unwritable) = (&object.url, |error| Error::io("write", path, &error));
+        let failed = |error| match error {
+            object_store::Error::Precondition { .. } => {
+                Error::failed(format!("{url} changed while the job was reading it"))
+            }
+            error => url.failure("read", &error),
+        };
+        let options =
+            GetOptions { if_match: object.tag.clone(), range: Some(range.clone().into()), ..Default::default() };
+        let mut pieces = client(url)?.get_opts(&url.path()?, options).await.map_err(failed)?.into_stream();
+        let mut file = File::options().write(true).open(path).map_err(unwritable)?;
+        file.seek(SeekFrom::Start(range.start)).map_err(unwritable)?;
+        while let Some(piece) = pieces.try_next().await.map_err(failed)? {
+            file.write_all(&piece).map_err(unwritable)?;
+        }
+        match file.stream_position().map_err(unwritable)? == range.end {
+            true => Ok(()),
+            false => Err(Error::failed(format!("cannot read {url}: the store sent too few bytes"))),
+        }
+    };
+    block_on(stream::iter(Vec::from_iter(ranges.map(fetch))).buffer_unordered(REQUESTS).try_collect())
+}
+
+pub(crate) fn delete(urls: &[Url]) -> Result<()> {
+    let delete = async |url: &Url| match client(url)?.delete(&url.path()?).await {
+        Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+        Err(error) => Err(url.failure("remove", &error)),
+    };
+    block_on(unless_abandoned(
+        stream::iter(Vec::from_iter(urls.iter().map(delete))).buffer_unordered(REQUESTS).try_collect(),
+    ))
+}
+
+/// Mapped, so that a part of any size takes no heap.
+fn contents(path: &Path) -> Result<Bytes> {
+    Ok(File::open(path).and_then(|file| Mapped::new(&file)).map_err(|error| Error::io("read", path, &error))?.all())
+}
+
+struct Upload {
+    url: Url,
+    path: PathBuf,
+    /// For a large file, whose parts have been sent.
+    multipart: Option<Box<dyn MultipartUpload>>,
+}
+
+/// Files on their way to a store. Dropping them aborts the uploads that are not complete.
+pub(crate) struct Uploads {
+    files: Vec<Upload>,
+    /// Set once an object has changed, or may have.
+    pub has_changed: bool,
+}
+
+impl Upload {
+    async fn send_parts(&mut self) -> Result<()> {
+        let (bytes, url) = (contents(&self.path)?, &self.url);
+        let size = PART_BYTES.max((bytes.len() as u64).div_ceil(MOST_PARTS)) as usize;
+        if bytes.len() > size {
+            let started =
+                client(url)?.put_multipart(&url.path()?).await.map_err(|error| url.failure("write", &error))?;
+            let upload = self.multipart.insert(started);
+            let part = |at: usize| upload.put_part(bytes.slice(at..bytes.len().min(at + size)).into());
+            let sent = stream::iter((0..bytes.len()).step_by(size)).map(part).buffer_unordered(REQUESTS / 4);
+            unless_abandoned(async { sent.try_collect().await.map_err(|error| url.failure("write", &error)) }).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The outer error is ours, and the inner one the store's.
+    async fn complete(&mut self) -> Result<object_store::Result<()>> {
+        let outcome = match &mut self.multipart {
+            Some(upload) => upload.complete().await,
+            None => client(&self.url)?.put(&self.url.path()?, contents(&self.path)?.into()).await,
+        };
+        Ok(outcome.map(|_| self.multipart = None))
+    }
+}
+
+impl Uploads {
+    /// Sends the parts of the large files, which no reader sees yet.
+    pub fn prepare(files: Vec<(PathBuf, Url)>) -> Result<Self> {
+        let files = files.into_iter().map(|(path, url)| Upload { url, path, multipart: None }).collect();
+        let mut uploads = Self { files, has_changed: false };
+        if !uploads.files.is_empty() {
+            let sending = Vec::from_iter(uploads.files.iter_mut().map(Upload::send_parts));
+            block_on(stream::iter(sending).buffer_unordered(4).try_collect::<()>())?;
+        }
+        Ok(uploads)
+    }
+
+    /// Makes each object appear, and removes its file, so that the files which are left are what remains to be done.
+    pub fn complete(&mut self) -> Result<()> {
+        let has_changed = Mutex::new(false);
+        let complete = async |upload: &mut Upload| {
+            use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+            let before = std::mem::replace(&mut *has_changed.lock(), true);
+            upload.complete().await?.map_err(|error| {
+                // Only these answers make it certain that nothing was stored.
+                *has_changed.lock() =
+                    before || !matches!(error, NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. });
+                upload.url.failure("write", &error)
+            })?;
+            std::fs::remove_file(&upload.path).map_err(|error| Error::io("remove", &upload.path, &error))
+        };
+        // The first goes alone, so that a store which refuses has taken nothing.
+        let Some((first, rest)) = self.files.split_first_mut() else { return Ok(()) };
+        let (first, rest) = (complete(first), Vec::from_iter(rest.iter_mut().map(&complete)));
+        let outcome = block_on(unless_abandoned(async {
+            first.await?;
+            stream::iter(rest).buffer_unordered(REQUESTS).try_collect().await
+        }));
+        self.has_changed = has_changed.into_inner();
+        outcome
+    }
+}
+
+impl Drop for Uploads {
+    fn drop(&mut self) {
+        let aborts = Vec::from_iter(self.files.iter_mut().filter_map(|file| Some(file.multipart.as_mut()?.abort())));
+        if !aborts.is_empty() {
+            let aborting = stream::iter(aborts).buffer_unordered(REQUESTS).count();
+            let _ = block_on(async { Ok(tokio::time::timeout(ABORT_TIME, aborting).await) });
+        }
+    }
+}
