@@ -183,12 +183,15 @@ pub(crate) fn is_one_file_system(one: &Path, other: &Path) -> bool {
 }
 
 /// Whether a folder has the owner that our own files get there, which a network file system may choose.
-pub(crate) fn is_ours(folder: &Path) -> bool {
-    let Ok(_own) = tempfile::NamedTempFile::new_in(folder) else { return false };
+pub(crate) fn is_ours(folder: &Path) -> io::Result<bool> {
+    let _own = match tempfile::NamedTempFile::new_in(folder) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(false),
+        own => own?,
+    };
     #[cfg(unix)]
-    return have_same(folder, _own.path(), std::os::unix::fs::MetadataExt::uid);
+    return Ok(have_same(folder, _own.path(), std::os::unix::fs::MetadataExt::uid));
     #[cfg(not(unix))]
-    return true;
+    return Ok(true);
 }
 
 /// Creates a folder that only its owner can look into.

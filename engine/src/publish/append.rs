@@ -55,6 +55,6 @@ pub(super) fn commit(path: &Path, tail: &Path) -> io::Result<()> {
 /// Goes back to the mark, if the file is part-way through this append or has its `added` bytes and no more.
 pub(super) fn undo(path: &Path, mark: &Mark, added: u64) -> io::Result<()> {
     let (mut file, footer) = Locked::open(path)?;
-    let is_ours = if footer.is_moved { footer.mark() == *mark } else { file.length()? == mark.end + added };
+    let is_ours = if footer.is_moved { footer.mark() == *mark } else { footer.file_length() == mark.end + added };
     footer.back_to(mark).filter(|_| is_ours).map_or(Ok(()), |old| raw::undo_append(&mut file, &old))
 }

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::append;
 use super::stage::{Action, Change, waiting_place};
 use crate::platform::{self, Stamp};
-use crate::store::{self, Uploads};
-use crate::target::{Folder, folder_of};
+use crate::store::{self, Object, Uploads};
+use crate::target::{Folder, HIDDEN, folder_of};
 use crate::{Error, Result, litter};
 
 const VERSION: u32 = 1;
@@ -34,11 +34,13 @@ const MOST_SYNCS: usize = 16;
 /// The changes from one stage.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Entry {
-    pub stage: PathBuf,
+    stage: PathBuf,
     pub folder: Folder,
     pub changes: Vec<Change>,
     /// Outermost first.
-    pub new_folders: BTreeSet<PathBuf>,
+    new_folders: BTreeSet<PathBuf>,
+    /// The one in which a store's objects belong.
+    account: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +58,10 @@ pub(super) struct Failure {
 
 fn unless_missing(outcome: io::Result<()>) -> io::Result<bool> {
     outcome.map(|()| true).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(false) } else { Err(error) })
+}
+
+fn published_but(error: Error) -> Error {
+    error.context("the outputs were published, but may not outlast a loss of power")
 }
 
 fn write(path: &Path, value: &impl Serialize) -> Result<()> {
@@ -81,6 +87,13 @@ pub(super) fn members(stage: &Path) -> Result<Vec<PathBuf>> {
     Ok(read(&stage.join(MEMBERS))?.unwrap_or_default())
 }
 
+/// The stages in a folder whose runs had begun to publish.
+pub(super) fn stages_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let hidden = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(HIDDEN));
+    hidden.map(|entry| entry.path()).filter(|stage| stage.join(MEMBERS).exists()).collect()
+}
+
 /// Makes files or folders durable. They are all on one file system.
 pub(super) fn sync(paths: &BTreeSet<PathBuf>) -> Result<()> {
     let together =
@@ -92,6 +105,10 @@ pub(super) fn sync(paths: &BTreeSet<PathBuf>) -> Result<()> {
 }
 
 impl Entry {
+    pub fn new(stage: PathBuf, folder: Folder, changes: Vec<Change>) -> Self {
+        Self { stage, folder, changes, new_folders: BTreeSet::new(), account: String::new() }
+    }
+
     fn old_place(&self, number: usize) -> PathBuf {
         self.stage.join(format!("old-{number}"))
     }
@@ -109,27 +126,57 @@ impl Entry {
         self.local().map(|(.., target)| folder_of(&target).into()).collect()
     }
 
-    fn check_bases(&self) -> Result<()> {
-        for (name, base) in self.changes.iter().filter_map(|change| Some((&change.name, change.base.as_deref()?))) {
-            let now = match &self.folder {
-                Folder::Local(folder) => Stamp::of_path(&folder.join(name)).map(|stamp| stamp.to_string()),
-                Folder::Remote(folder) => folder.join(name).find()?.map(|object| object.tag.unwrap_or_default()),
-            };
-            if now.as_deref() != Some(base) {
+    /// The version that each of these files has now. One that is missing or empty has none.
+    fn versions<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<Vec<(String, u64)>> {
+        let names = Vec::from_iter(names);
+        let version = |found: Option<(String, u64)>| found.filter(|(_, length)| *length > 0).unwrap_or_default();
+        let of_object = |object: &Object| (object.tag.clone().unwrap_or_default(), object.length);
+        match &self.folder {
+            Folder::Local(folder) => {
+                let stamps = names.iter().map(|name| Stamp::of_path(&folder.join(name)));
+                Ok(stamps.map(|stamp| version(stamp.map(|stamp| (stamp.to_string(), stamp.length)))).collect())
+            }
+            Folder::Remote(folder) if names.len() <= 1 => {
+                names.iter().map(|name| Ok(version(folder.join(name).find()?.as_ref().map(of_object)))).collect()
+            }
+            Folder::Remote(folder) => {
+                let all = folder.list(names.iter().any(|name| name.contains('/')))?;
+                let place = |name: &&str| all.binary_search_by(|object| object.url.cmp(&folder.join(name))).ok();
+                Ok(names.iter().map(|name| version(place(name).map(|place| of_object(&all[place])))).collect())
+            }
+        }
+    }
+
+    /// Refuses to overwrite what someone else has written since a file was read. When a store's publish is `resumed`,
+    /// an object may be the new one already.
+    fn check_bases(&self, is_resumed: bool) -> Result<()> {
+        let is_open = |change: &&Change| change.base.is_some() && waiting_place(&self.stage, &change.name).exists();
+        let changes = Vec::from_iter(self.changes.iter().filter(is_open));
+        for (change, (version, length)) in changes.iter().zip(self.versions(changes.iter().map(|it| &*it.name))?) {
+            if change.base.as_deref() != Some(&version) && !(is_resumed && length == change.stamp.length) {
                 return Err(Error::failed(format!(
                     "another program changed {} while the job ran",
-                    self.folder.identity(name)
+                    self.folder.identity(&change.name)
                 )));
             }
         }
         Ok(())
     }
 
-    /// Does all that can fail before a target is touched.
-    fn prepare(&mut self, keeps_old: bool) -> Result<()> {
-        self.check_bases()?;
+    fn prepare(&mut self) -> Result<()> {
         let puts = self.changes.iter().filter(|change| matches!(change.action, Action::Put));
-        sync(&puts.map(|change| waiting_place(&self.stage, &change.name)).collect())?;
+        let mut staged = BTreeSet::from_iter(puts.map(|change| waiting_place(&self.stage, &change.name)));
+        if let Folder::Remote(folder) = &self.folder {
+            // A staged file that is missing counts as uploaded.
+            staged.extend(Vec::from_iter(staged.iter().map(|place| folder_of(place).into())));
+            self.account = folder.account();
+        }
+        sync(&staged)
+    }
+
+    /// For when no other run is publishing in the folder.
+    fn keep_old(&mut self, keeps_old: bool) -> Result<()> {
+        self.check_bases(false)?;
         for folder in self.folders() {
             let missing = Vec::from_iter(folder.ancestors().take_while(|folder| !folder.exists()));
             let there = missing.last().map_or(&*folder, |outermost| folder_of(outermost));
@@ -140,6 +187,11 @@ impl Entry {
                 )));
             }
             self.new_folders.extend(missing.into_iter().map(PathBuf::from));
+        }
+        // Where names differ only in letter case, a file that is to be removed may have been replaced by then.
+        let removed = self.local().filter(|(_, change, _)| change.is_removal());
+        for (number, stamp) in Vec::from_iter(removed.map(|(number, _, target)| (number, Stamp::of_path(&target)))) {
+            self.changes[number].stamp = stamp.unwrap_or_default();
         }
         let mut kept = Vec::new();
         for (number, _, target) in
@@ -164,11 +216,12 @@ impl Entry {
             let outcome = match change.action {
                 Action::Put => fs::rename(new, &target),
                 Action::Append(_) => append::commit(&target, &new),
+                Action::Remove if Stamp::of_path(&target) != Some(change.stamp) => Ok(()),
                 Action::Remove => unless_missing(fs::rename(&target, self.old_place(number))).map(drop),
             };
             outcome.map_err(|error| Error::io("publish", &target, &error))?;
         }
-        self.sync_folders()
+        Ok(())
     }
 
     fn sync_folders(&self) -> Result<()> {
@@ -235,8 +288,14 @@ impl Journal {
 
     fn finish_uploads(&self, uploads: &mut Uploads) -> Result<()> {
         uploads.complete()?;
-        let removed = Vec::from_iter(self.remote().filter(|(change, ..)| change.is_removal()).map(|(.., url)| url));
-        if removed.is_empty() { Ok(()) } else { store::delete(&removed) }
+        for Entry { folder, changes, .. } in &self.entries {
+            if let Folder::Remote(folder) = folder {
+                store::delete(&Vec::from_iter(
+                    changes.iter().filter(|it| it.is_removal()).map(|it| folder.join(&it.name)),
+                ))?;
+            }
+        }
+        Ok(())
     }
 
     fn record(&self) -> Result<()> {
@@ -260,48 +319,67 @@ impl Journal {
         self.mark(unless_missing(fs::remove_file(self.path(JOURNAL))).map(drop))
     }
 
-    /// There is at least one change.
-    pub fn commit(mut self) -> Result<(), Failure> {
-        let harmless = |error| Failure { error, is_pending: false };
-        let (count, has_remote) =
-            (self.entries.iter().map(|entry| entry.changes.len()).sum::<usize>(), self.remote().next().is_some());
-        self.entries.iter_mut().try_for_each(|entry| entry.prepare(count > 1)).map_err(harmless)?;
-        let mut uploads = self.start_uploads().map_err(harmless)?;
-        // One change is atomic by itself.
+    /// One change is atomic by itself, and needs no journal.
+    fn commit_one(&self, uploads: &mut Uploads) -> Result<()> {
+        let entry = &self.entries[0];
+        let take_back = |_: &_| _ = matches!(entry.changes[0].action, Action::Append(_)).then(|| entry.undo());
+        entry.apply().inspect_err(take_back)?;
+        entry.sync_folders().map_err(published_but)?;
+        self.finish_uploads(uploads)
+    }
+
+    /// There is at least one change. `take_turn` keeps other runs from publishing in the same folders.
+    pub fn commit(mut self, take_turn: impl FnOnce() -> Result<()>) -> Result<(), Failure> {
+        let over = |error| Failure { error, is_pending: false };
+        let pending = |error: Error, help: String| Failure { error: error.help(help), is_pending: true };
+        let count = self.entries.iter().map(|entry| entry.changes.len()).sum::<usize>();
+        self.entries.iter_mut().try_for_each(Entry::prepare).map_err(over)?;
+        let mut uploads = self.start_uploads().map_err(over)?;
+        take_turn()
+            .and_then(|()| self.entries.iter_mut().try_for_each(|entry| entry.keep_old(count > 1)))
+            .map_err(over)?;
         if count == 1 {
-            let entry = &self.entries[0];
-            let give_room_back = |_: &_| _ = matches!(entry.changes[0].action, Action::Append(_)).then(|| entry.undo());
-            return entry
-                .apply()
-                .inspect_err(give_room_back)
-                .and_then(|()| self.finish_uploads(&mut uploads))
-                .map_err(harmless);
+            return self.commit_one(&mut uploads).map_err(over);
         }
         let undone = |error: Error| match self.undo() {
-            Ok(()) => harmless(error),
-            Err(second) => Failure {
-                error: error.help(format!("the next run will undo the rest; now, {}", second.message)),
-                is_pending: true,
-            },
+            Ok(()) => over(error),
+            Err(second) => pending(error, format!("the next run will undo the rest; now, {}", second.message)),
         };
-        self.record().and_then(|()| self.entries.iter().try_for_each(Entry::apply)).map_err(undone)?;
-        if has_remote {
-            let (journal, committed) = (self.path(JOURNAL), self.path(COMMITTED));
-            if let Err(error) =
-                self.mark(fs::rename(&journal, &committed)).and_then(|()| self.finish_uploads(&mut uploads))
-            {
-                return Err(match !uploads.has_changed && self.mark(fs::rename(&committed, &journal)).is_ok() {
+        let (journal, committed) = (self.path(JOURNAL), self.path(COMMITTED));
+        let apply = |entry: &Entry| entry.apply().and_then(|()| entry.sync_folders());
+        self.record().and_then(|()| self.entries.iter().try_for_each(apply)).map_err(undone)?;
+        if self.remote().next().is_none() {
+            fs::remove_file(&journal).map_err(|error| undone(Error::io("remove", &journal, &error)))?;
+            self.mark(Ok(())).map_err(|error| over(published_but(error)))?;
+        } else if let Err(error) =
+            self.mark(fs::rename(&journal, &committed)).and_then(|()| self.finish_uploads(&mut uploads))
+        {
+            return Err(
+                match !uploads.has_changed
+                    && self.mark(unless_missing(fs::rename(&committed, &journal)).map(drop)).is_ok()
+                {
                     true => undone(error),
-                    false => Failure {
-                        error: error.help("some outputs are new, and the next run will publish the rest"),
-                        is_pending: true,
-                    },
-                });
-            }
+                    false => pending(error, "some outputs are new, and the next run will publish the rest".into()),
+                },
+            );
         }
-        self.mark(fs::remove_file(self.path(if has_remote { COMMITTED } else { JOURNAL }))).map_err(harmless)?;
+        // It must go before the files that show how much of it is done.
+        let _ = fs::remove_file(committed);
         self.entries.iter().for_each(Entry::tidy);
         Ok(())
+    }
+
+    fn complete(&self) -> Result<()> {
+        for entry in &self.entries {
+            match &entry.folder {
+                Folder::Remote(folder) if folder.account() != entry.account => {
+                    return Err(Error::failed(format!("it wrote to {folder} in the account {}", entry.account)));
+                }
+                _ => entry.check_bases(true)?,
+            }
+        }
+        self.finish_uploads(&mut self.start_uploads()?)?;
+        self.mark(fs::remove_file(self.path(COMMITTED)))
     }
 
     /// Completes or undoes what the journal in a stage says, if it has one. Returns what was done.
@@ -332,7 +410,7 @@ impl Journal {
         if path.ends_with(JOURNAL) {
             return journal.undo().map(|()| Some("undid its changes"));
         }
-        journal.finish_uploads(&mut journal.start_uploads()?)?;
-        journal.mark(fs::remove_file(path)).map(|()| Some("published the rest of its outputs"))
+        let help = format!("its other outputs are published; to give up the rest, remove {}", path.display());
+        journal.complete().map(|()| Some("published the rest of its outputs")).map_err(|error| error.help(help))
     }
 }

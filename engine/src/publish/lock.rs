@@ -13,7 +13,7 @@ use crate::{Log, platform};
 
 pub(super) struct Lock {
     // The file is removed before it is unlocked.
-    _litter: Litter,
+    pub litter: Litter,
     _held: File,
 }
 
@@ -75,7 +75,7 @@ impl Lock {
             }
             // Its last holder may have removed it meanwhile.
             if platform::is_named(&file, path) {
-                return Ok(Self { _litter: Litter::new(path, Kind::File), _held: file });
+                return Ok(Self { litter: Litter::new(path, Kind::File), _held: file });
             }
         }
     }

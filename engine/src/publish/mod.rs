@@ -21,8 +21,11 @@ pub(crate) use self::output::Output;
 use self::output::Stream;
 pub(crate) use self::stage::{Action, Change, Stage};
 use crate::litter::{self, Litter};
-use crate::target::{Files, Target, folder_of};
+use crate::target::{Files, Folder, Target, folder_of};
 use crate::{Error, Log, Result, platform};
+
+/// Held in each folder for the moment of publishing, since two paths with different locks may name one file.
+const TURN: &str = ".rawflow-turn.lock";
 
 /// A run's locks and outputs. Dropping it unpublished removes the outputs, and the folders made for them.
 #[derive(Default)]
@@ -42,6 +45,14 @@ impl Publisher {
         // Every run takes its locks in the same order, so no two wait for each other.
         let named = |(target, place): (Target, _)| Some((Lock::path_for(target.files()?), (target.to_string(), place)));
         let (mut wanted, mut publisher) = (BTreeMap::from_iter(targets.filter_map(named)), Self::default());
+        let turns =
+            BTreeSet::from_iter(wanted.keys().map(|lock| folder_of(lock).join(TURN)).filter(|turn| turn.exists()));
+        // A run that was publishing in one of the folders may have written the same files by another path.
+        for stage in turns.iter().flat_map(|turn| journal::stages_in(folder_of(turn))) {
+            wanted
+                .entry(stage.with_extension("lock"))
+                .or_insert((folder_of(&stage).display().to_string(), String::new()));
+        }
         let stale = loop {
             publisher.locks.clear();
             for (path, (target, place)) in &wanted {
@@ -52,7 +63,7 @@ impl Publisher {
             // The run that left these may have written other targets too.
             let count = wanted.len();
             for stage in &stale {
-                if !platform::is_ours(stage) {
+                if !platform::is_ours(stage).map_err(|error| Error::io("clear up", stage, &error))? {
                     return Err(Error::failed(format!(
                         "another user's run was cut short, and left {}",
                         stage.display()
@@ -76,6 +87,7 @@ impl Publisher {
         stale
             .iter()
             .try_for_each(|stage| fs::remove_dir_all(stage).map_err(|error| Error::io("remove", stage, &error)))?;
+        turns.iter().for_each(|turn| drop(Lock::take(turn, "", &mut Vec::new(), Log { quiet: true, ..log })));
         if !stale.is_empty() {
             log.notice(format_args!("an earlier run was cut short: {}", done.unwrap_or("removed its temporary files")));
         }
@@ -117,7 +129,7 @@ impl Publisher {
             // Appends go first, since they need room on the disk and a rename does not.
             let rank = |change: &Change| (change.is_removal(), matches!(change.action, Action::Put));
             changes.sort_unstable_by(|one, other| (rank(one), &one.name).cmp(&(rank(other), &other.name)));
-            Entry { stage: stage.path.clone(), folder: stage.folder.clone(), changes, new_folders: BTreeSet::new() }
+            Entry::new(stage.path.clone(), stage.folder.clone(), changes)
         };
         let (mut entries, mut seen) = (Vec::from_iter(self.stages.values().map(entry)), HashSet::new());
         if entries.len() > 1 || entries.iter().flat_map(|entry| &entry.changes).any(Change::is_removal) {
@@ -145,7 +157,17 @@ impl Publisher {
         }
         let _at_work = litter::at_work()?;
         self.new_folders.iter().try_for_each(|(folder, _)| journal::sync(&[folder_of(folder).into()].into()))?;
-        Journal::new(entries).commit().map_err(|Failure { error, is_pending }| {
+        let local =
+            |entry: &Entry| if let Folder::Local(folder) = &entry.folder { Some(folder.join(TURN)) } else { None };
+        let (wanted, mut turns) = (BTreeSet::from_iter(entries.iter().filter_map(local)), Vec::new());
+        let take_turns = || {
+            wanted.iter().try_for_each(|turn| {
+                let lock = Lock::take(turn, "", &mut Vec::new(), Log { quiet: true, ..Log::default() });
+                lock.map(|lock| turns.push(lock)).map_err(|error| Error::io("lock", turn, &error))
+            })
+        };
+        Journal::new(entries).commit(take_turns).map_err(|Failure { error, is_pending }| {
+            turns.iter().filter(|_| is_pending).for_each(|turn| turn.litter.keep());
             self.stages.values().filter(|_| is_pending).for_each(|stage| stage.litter.keep());
             error
         })

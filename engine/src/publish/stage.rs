@@ -33,8 +33,7 @@ pub(crate) struct Change {
     pub(super) action: Action,
     /// Of the staged file. It shows whether the file in the target's place is still that one.
     pub(super) stamp: Stamp,
-    /// The version of the old file, if the new one was made from it.
-    #[serde(skip)]
+    /// The version of the old file, if the new one depends on it. Empty if there was none.
     pub(super) base: Option<Box<str>>,
     pub(super) has_old: bool,
 }
@@ -102,8 +101,8 @@ impl Stage {
     /// The change is recorded when the output is finished.
     pub fn create(self: &Arc<Self>, change: Change, shown: String) -> Result<Output> {
         let old = match &self.folder {
-            Folder::Local(folder) => match fs::metadata(folder.join(&change.name)) {
-                Ok(old) if !old.is_file() => Err(io::Error::other("something that is no file has this name")),
+            Folder::Local(folder) => match fs::symlink_metadata(folder.join(&change.name)) {
+                Ok(old) if !old.is_file() => Err(io::Error::other("a folder or a link has this name")),
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
                 old => old.map(Some),
             },

@@ -79,6 +79,9 @@ pub(super) async fn run<'a>(
     publisher: &mut Publisher,
 ) -> Result<Vec<String>> {
     let mut lines = Vec::new();
+    let running = Vec::from_iter(
+        tasks.iter().filter_map(|task| if let End::Sink(sink, _) = task.end { Some(sink) } else { None }),
+    );
     tasks.iter_mut().for_each(|task| task.plan = without_idle_sorts(&task.plan).clone());
     while let Some(first) = tasks.first() {
         // The first task's table with the most readers, if it has several or the plan is nothing but its scan.
@@ -90,7 +93,7 @@ pub(super) async fn run<'a>(
             None => vec![tasks.remove(0)],
         };
         planner.opening.resources.divide_among(group.iter().map(|task| holders(&task.plan)).sum());
-        let (started, mut flow) = (Instant::now(), Flow { planner, publisher });
+        let (started, mut flow) = (Instant::now(), Flow { planner, publisher, running: &running });
         let outcomes = match &table {
             Some(table) => flow.start_together(&group, table)?,
             None => vec![flow.start_plan(&group[0], group[0].plan.clone())?],
@@ -113,6 +116,7 @@ type Outcome = BoxFuture<'static, Result<Written>>;
 struct Flow<'a> {
     planner: &'a Planner<'a>,
     publisher: &'a mut Publisher,
+    running: &'a [&'a Named<Sink>],
 }
 
 impl<'a> Flow<'a> {
@@ -150,7 +154,7 @@ impl<'a> Flow<'a> {
             self.start_plan(&task, task.plan.clone())?.await?;
         }
         if let Some(files) = writing.target.files().filter(|_| sink.kind.prunes) {
-            prune(sink, writing, written.rows, &*self.publisher.stage(files)?, self.planner)?;
+            prune(sink, writing, written.rows, &*self.publisher.stage(files)?, self.running, self.planner)?;
         }
         let files = if writing.template.is_literal() {
             String::new()

@@ -94,7 +94,7 @@ impl Engine {
         // Without rows, nothing would show a guessed type to be wrong.
         self.attempt(job, options.schema_only, async |planner| {
             publisher.discard();
-            planner.sources.extend(progress.iter().flat_map(Progress::sources));
+            progress.iter().for_each(|progress| progress.restrict(planner));
             let mut tasks = planner.tasks(options).await?;
             progress.iter().for_each(|progress| progress.leave_out_idle(&mut tasks, planner));
             for task in tasks.iter_mut().filter(|_| options.schema_only) {
@@ -148,6 +148,7 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
+        self.spools.clear();
         // After a failure, operators may still be at work on rows that nobody wants.
         self.runtime.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
     }

@@ -64,16 +64,13 @@ impl Progress {
             source.chosen = Some(Found::fetch(files, &job.folder, spools).map_err(at_path)?);
             self.landings.push((named.name.clone(), landing, source));
         }
-        let is_bare = |(_, landing, _): &(_, Landing, _)| landing.new.is_empty() && landing.old.is_none();
-        let has_nothing = !self.landings.is_empty() && self.landings.iter().all(is_bare);
-        if has_nothing {
-            log.notice("there is no new file, so nothing was done");
-        }
-        Ok(!has_nothing)
+        Ok(true)
     }
 
-    pub fn sources(&self) -> impl Iterator<Item = (String, Source)> {
-        self.landings.iter().map(|(name, _, source)| (name.clone(), source.clone()))
+    /// Has the sources read only their new files.
+    pub fn restrict(&self, planner: &mut Planner) {
+        planner.sources.extend(self.landings.iter().map(|(name, _, source)| (name.clone(), source.clone())));
+        planner.has_nothing_new = self.landings.iter().all(|(.., source)| source.is_spent);
     }
 
     /// Without a new file a sink does not run, since it would replace its output with no rows.
@@ -86,7 +83,7 @@ impl Progress {
             let mut landings = self.landings.iter().filter(|(name, ..)| is_read(name)).peekable();
             let is_idle = landings.peek().is_some() && landings.all(|(.., source)| source.is_spent);
             if let (true, End::Sink(sink, _)) = (is_idle, &task.end) {
-                planner.notices.push(format!("{}: there is no new file, so nothing was written", sink.name));
+                planner.note_idle(&sink.name);
             }
             !is_idle
         });

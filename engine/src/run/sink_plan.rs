@@ -15,7 +15,7 @@ use crate::order::{self, known_order};
 use crate::sink::{Existing, Merge, Sink, WriteMode, Writing, exists_already};
 use crate::source::{InputPath, MissingColumns, Source, Table, is_blank};
 use crate::step::{Action, Input};
-use crate::target::{Files, Listing, Target, Template};
+use crate::target::{Files, Folder, Listing, Target, Template};
 use crate::{Error, Result, names};
 
 /// The columns that `columns` names, or all.
@@ -85,6 +85,9 @@ impl<'a> Planner<'a> {
         let (at, sink) = (|key| move |error: Error| error.at(named.options.place_of(key)), &named.kind);
         let target = sink.target(&self.job.folder).map_err(at("path"))?;
         let template = target.files().map_or_else(|| Template::of_name("-"), |files| files.template.clone());
+        if let Some(Files { folder: Folder::Remote(url), .. }) = target.files() {
+            url.reach().map_err(at("path"))?;
+        }
         let looks =
             sink.mode != WriteMode::CreateAlways || sink.prunes || template.number_width().is_some() || schema_only;
         let listing =

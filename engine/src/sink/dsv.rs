@@ -13,7 +13,7 @@ use rawflow_formats::simd::Level;
 use super::{Ability, Encoding, Existing, Format, Framing, Slot, Start, Started, WriteMode};
 use crate::job::{Options, take_dialect};
 use crate::publish::{Action, Output};
-use crate::source::{InputPath, Text, layout_of};
+use crate::source::{InputPath, Text, check_rows, layout_of};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone)]
@@ -88,34 +88,38 @@ struct DsvEncoding {
     preamble: Arc<[u8]>,
 }
 
-/// The last bytes of a file's text.
-fn ending_of(file: &InputPath, dialect: &Dialect) -> Result<Vec<u8>> {
+/// The first bytes of a file's text, and the last.
+fn ends_of(file: &InputPath, dialect: &Dialect) -> Result<(Vec<u8>, Vec<u8>)> {
     const KEPT: usize = 256;
-    let (mut text, mut ending) = (Text::open(file, dialect.charset, 0, None)?.stream, Vec::new());
+    let (mut text, mut start, mut ending) = (Text::open(file, dialect.charset, 0, None)?.stream, None, Vec::new());
     while text.by_ref().take(1 << 20).read_to_end(&mut ending).map_err(|error| file.read_error(&error))? > 0 {
+        start.get_or_insert_with(|| ending.clone());
         ending.drain(..ending.len().saturating_sub(KEPT));
     }
-    Ok(ending)
+    Ok((start.unwrap_or_default(), ending))
+}
+
+/// The line end that a text finishes with, or else the first in it.
+fn line_end(start: &[u8], ending: &[u8]) -> Option<&'static [u8]> {
+    let (kinds, first) = ([&b"\r\n"[..], b"\n", b"\r"], memchr::memchr2(b'\r', b'\n', start));
+    let last = kinds.into_iter().find(|kind| ending.ends_with(kind));
+    last.or_else(|| kinds.into_iter().find(|kind| first.is_some_and(|at| start[at..].starts_with(kind))))
 }
 
 impl DsvEncoding {
     /// Refuses a file that the new rows would be unlike. Returns what must stand between its rows and them.
     fn joint(&self, file: &InputPath, layout: &Layout) -> Result<Vec<u8>> {
         let (Dsv { dialect, wrapping }, row_end) = (&self.format, self.encoder.row_delimiter());
-        let (ending, width) = (ending_of(file, dialect)?, self.schema.fields().len());
-        let last_line_end = ending.iter().rposition(|byte| b"\r\n".contains(byte)).map(|at| match &ending[..=at] {
-            [.., b'\r', b'\n'] => &b"\r\n"[..],
-            _ => &ending[at..=at],
-        });
+        let ((start, ending), width) = (ends_of(file, dialect)?, self.schema.fields().len());
         let has_other_lines =
-            matches!(row_end, b"\n" | b"\r" | b"\r\n") && last_line_end.is_some_and(|end| end != row_end);
+            matches!(row_end, b"\n" | b"\r" | b"\r\n") && line_end(&start, &ending).is_some_and(|end| end != row_end);
         let unlike = match () {
-            () if width > 1 && layout.syntax.delimiter != self.encoder.delimiter() => "`delimiter`",
+            () if layout.width > 1 && layout.syntax.delimiter != self.encoder.delimiter() => "`delimiter`",
             () if has_other_lines => "`row_delimiter`",
             () if layout.charset.name() != dialect.charset.name() => "`charset`",
-            () if layout.width != width => "number of columns",
+            () if layout.width != width && !layout.names.is_empty() => "number of columns",
             () if file.stream()?.1 != (*wrapping != Wrapping::None) => "compression",
-            () if ending.ends_with(row_end) => return Ok(Vec::new()),
+            () if ending.is_empty() || ending.ends_with(row_end) => return Ok(Vec::new()),
             () => return wrapping.apply(self.encoder.transcode(row_end.to_vec())?),
         };
         Err(Error::failed(format!("{} has another {unlike} than the rows that would be appended to it", file.shown))
@@ -134,10 +138,19 @@ impl Encoding for DsvEncoding {
     /// An append copies the file, since a reader of text cannot tell that its end is unfinished.
     fn begin(&self, slot: Slot) -> Result<(Opening, Output)> {
         if let Some(old) = slot.old.clone() {
-            let layout = layout_of(&old, &self.format.dialect)?;
+            // With one column, there is no delimiter to find.
+            let own =
+                (self.schema.fields().len() == 1).then(|| String::from_utf8_lossy(self.encoder.delimiter()).into());
+            let dialect =
+                Dialect { delimiter: self.format.dialect.delimiter.clone().or(own), ..self.format.dialect.clone() };
+            let layout = layout_of(&old, &dialect)?;
             self.format.header(old.clone(), &layout).map(|file| file.check_columns(&self.schema)).transpose()?;
-            if slot.appends() && !layout.names.is_empty() {
-                let (joint, mut output) = (self.joint(&old, &layout)?, slot.open(Action::Put)?);
+            if slot.appends() && !(dialect.header && layout.names.is_empty()) {
+                let joint = self.joint(&old, &layout)?;
+                if !layout.names.is_empty() {
+                    check_rows(&old, &dialect).map_err(|error| error.context("cannot append"))?;
+                }
+                let mut output = slot.open(Action::Put)?;
                 return output.copy(old.open()?, old.length).map(|()| (Opening(joint.into()), output));
             }
         }

@@ -94,7 +94,8 @@ impl Slot<'_> {
                 Ok(output)
             }
             old => {
-                stage.create(Change::new(&self.name, action, old.as_ref().map(InputPath::version).as_deref()), shown)
+                let base = (*mode != WriteMode::CreateAlways).then(|| old.map(|old| old.version()).unwrap_or_default());
+                stage.create(Change::new(&self.name, action, base.as_deref()), shown)
             }
         }
     }

@@ -74,10 +74,20 @@ pub(super) fn options(options: &mut Options, path: &str) -> Result<Dsv> {
     Ok(Dsv { options: Arc::new(options), skip_footer: given.skip_footer, columns })
 }
 
+fn plain_reading(dialect: &Dialect) -> Dsv {
+    let options = Arc::new(ReadOptions { dialect: dialect.clone(), ..ReadOptions::default() });
+    Dsv { options, skip_footer: 0, columns: Vec::new() }
+}
+
 /// How a file divides into rows and columns, given what a dialect says.
 pub(crate) fn layout_of(path: &InputPath, dialect: &Dialect) -> Result<Layout> {
-    let options = Arc::new(ReadOptions { dialect: dialect.clone(), ..ReadOptions::default() });
-    Dsv { options, skip_footer: 0, columns: Vec::new() }.layout(path, None)
+    plain_reading(dialect).layout(path, None)
+}
+
+/// Fails at the first row that is broken, as the last one of a file that was cut off may be.
+pub(crate) fn check_rows(path: &InputPath, dialect: &Dialect) -> Result<()> {
+    let file = plain_reading(dialect).detect(path.clone())?;
+    file.pieces()?.try_for_each(|piece| piece.with_rows(|chunk| file.decoder().observe(chunk, &mut [])).map(drop))
 }
 
 /// A file whose layout is known.

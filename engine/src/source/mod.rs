@@ -27,7 +27,7 @@ use serde::Deserialize;
 use self::adopt::Undeclared;
 pub(crate) use self::adopt::{is_blank, with_adopted};
 pub(crate) use self::align::Alignment;
-pub(crate) use self::dsv::layout_of;
+pub(crate) use self::dsv::{check_rows, layout_of};
 pub(crate) use self::files::InputPath;
 pub(crate) use self::found::Found;
 pub(crate) use self::raw::MappedRaw;

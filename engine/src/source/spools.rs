@@ -68,6 +68,11 @@ impl Spools {
         File::create_new(&path).map(|file| (path, file)).map_err(|error| Self::failure(shown, &error))
     }
 
+    /// Threads of a failed run may still have a handle, so this cannot wait for the last one to go.
+    pub fn clear(&self) {
+        self.scratch.lock().take();
+    }
+
     pub fn get(&self, key: &str) -> Option<PathBuf> {
         self.made.lock().get(key).cloned()
     }

@@ -26,37 +26,57 @@ pub(super) fn block_on<T: Send>(requests: impl Future<Output = Result<T>> + Send
 
 /// Gives up as soon as the process is being stopped.
 pub(super) async fn unless_abandoned<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
+    with_grace(Duration::ZERO, requests).await
+}
+
+/// Gives up some time after the process has begun to stop.
+pub(super) async fn with_grace<T>(grace: Duration, requests: impl Future<Output = Result<T>>) -> Result<T> {
     let mut requests = std::pin::pin!(requests);
+    litter::go_on()?;
     loop {
-        litter::go_on()?;
-        if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(50), &mut requests).await {
-            return outcome;
+        let stopping = litter::go_on();
+        let wait = if stopping.is_ok() { Duration::from_millis(50) } else { grace };
+        match tokio::time::timeout(wait, &mut requests).await {
+            Ok(outcome) => return outcome,
+            Err(_) => stopping?,
         }
     }
 }
 
-fn azure_from_connection_string(mut builder: MicrosoftAzureBuilder) -> MicrosoftAzureBuilder {
+/// object_store knows neither connection strings nor the names that Azure's own command line uses.
+fn azure() -> MicrosoftAzureBuilder {
+    use AzureConfigKey::{AccessKey, AccountName, Endpoint, SasKey, UseEmulator};
     let text = std::env::var("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
-    for (name, value) in text.split(';').filter_map(|setting| setting.trim().split_once('=')) {
-        let key = match name {
-            "AccountName" => AzureConfigKey::AccountName,
-            "AccountKey" => AzureConfigKey::AccessKey,
-            "SharedAccessSignature" => AzureConfigKey::SasKey,
-            "BlobEndpoint" => AzureConfigKey::Endpoint,
-            "UseDevelopmentStorage" => AzureConfigKey::UseEmulator,
-            _ => continue,
-        };
+    let settings = BTreeMap::from_iter(text.split(';').filter_map(|setting| setting.trim().split_once('=')));
+    let (stated, variable) =
+        (|name| settings.get(name).map(|value| value.to_string()), |name| std::env::var(name).ok());
+    let by_suffix = stated("AccountName").zip(stated("EndpointSuffix")).map(|(account, suffix)| {
+        format!("{}://{account}.blob.{suffix}", stated("DefaultEndpointsProtocol").unwrap_or("https".into()))
+    });
+    let mut builder = MicrosoftAzureBuilder::from_env();
+    let known = |key| builder.get_config_value(&key);
+    let values = [
+        // With a signature and an endpoint, the account needs no name.
+        (
+            AccountName,
+            stated("AccountName")
+                .or(known(AccountName))
+                .or(variable("AZURE_STORAGE_ACCOUNT"))
+                .or(stated("BlobEndpoint")),
+        ),
+        (AccessKey, stated("AccountKey").or(known(AccessKey)).or(variable("AZURE_STORAGE_KEY"))),
+        (SasKey, stated("SharedAccessSignature")),
+        (Endpoint, stated("BlobEndpoint").or(by_suffix)),
+        (UseEmulator, stated("UseDevelopmentStorage")),
+    ];
+    for (key, value) in values.into_iter().filter_map(|(key, value)| Some((key, value?))) {
         builder = builder.with_config(key, value);
     }
-    // The names that Azure's own command line uses.
-    for (name, key) in
-        [("AZURE_STORAGE_ACCOUNT", AzureConfigKey::AccountName), ("AZURE_STORAGE_KEY", AzureConfigKey::AccessKey)]
-    {
-        if let (Ok(value), None) = (std::env::var(name), builder.get_config_value(&key)) {
-            builder = builder.with_config(key, value);
-        }
-    }
     builder
+}
+
+pub(super) fn azure_account() -> String {
+    azure().get_config_value(&AzureConfigKey::AccountName).unwrap_or_default()
 }
 
 fn connect(url: &Url) -> object_store::Result<Arc<dyn ObjectStore>> {
@@ -72,7 +92,7 @@ fn connect(url: &Url) -> object_store::Result<Arc<dyn ObjectStore>> {
             Arc::new(builder.with_allow_http(allows_http).build()?)
         }
         Cloud::Azure => {
-            let builder = azure_from_connection_string(MicrosoftAzureBuilder::from_env());
+            let builder = azure();
             let allows_http = is_plain(builder.get_config_value(&AzureConfigKey::Endpoint));
             let builder = builder.with_config(AzureConfigKey::Client(ClientConfigKey::Timeout), TIMEOUT);
             Arc::new(builder.with_container_name(&url.bucket).with_retry(retry).with_allow_http(allows_http).build()?)

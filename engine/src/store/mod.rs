@@ -1,5 +1,6 @@
 //! S3, Azure Blob and Google Cloud Storage. Objects are copied to and from local files, so no format knows of them.
 
+mod answer;
 mod connect;
 mod transfer;
 
@@ -10,7 +11,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
-use self::connect::{block_on, client};
+use self::connect::{block_on, client, unless_abandoned};
 pub(crate) use self::transfer::{Uploads, delete, download};
 use crate::{Error, Result};
 
@@ -85,19 +86,22 @@ impl Url {
         Path::parse(&self.key).map_err(|error| Error::invalid(error).at(self))
     }
 
-    /// The store's own words may quote a request, and a request's query may be its signature.
     fn failure(&self, action: &str, error: &object_store::Error) -> Error {
-        let cause = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
-        let said = match cause.map(ToString::to_string).filter(|cause| !error.to_string().contains(cause)) {
-            Some(cause) => format!("{error}: {cause}"),
-            None => error.to_string(),
-        };
-        // An XML answer repeats the request's headers, a session's token among them.
-        let (said, answer) = said.split_at(said.find("<?xml").or(said.find("<Error>")).unwrap_or(said.len()));
-        let code = answer.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
-        let words =
-            said.split(' ').map(|word| word.split_once('?').filter(|_| word.contains("://")).map_or(word, |url| url.0));
-        Error::failed(format!("cannot {action} {self}: {}{code}", Vec::from_iter(words).join(" ")))
+        Error::failed(format!("cannot {action} {self}: {}", answer::without_secrets(error)))
+    }
+
+    /// Tells an account from another that may have a bucket of the same name.
+    pub fn account(&self) -> String {
+        if self.cloud == Cloud::Azure { connect::azure_account() } else { String::new() }
+    }
+
+    /// Fails if the settings are wrong or the bucket is missing. A key that may only write passes.
+    pub fn reach(&self) -> Result<()> {
+        let (store, nothing) = (client(self)?, self.join(crate::target::HIDDEN).path()?);
+        match block_on(unless_abandoned(async { Ok(store.list_with_delimiter(Some(&nothing)).await) }))? {
+            Err(error) if answer::status(&error) != Some(403) => Err(self.failure("reach", &error)),
+            _ => Ok(()),
+        }
     }
 
     fn object(&self, found: ObjectMeta) -> Object {
@@ -108,7 +112,7 @@ impl Url {
 
     pub fn find(&self) -> Result<Option<Object>> {
         let (store, path) = (client(self)?, self.path()?);
-        match block_on(async { Ok(store.head(&path).await) })? {
+        match block_on(unless_abandoned(async { Ok(store.head(&path).await) }))? {
             Ok(found) => Ok(Some(self.object(found))),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(self.failure("reach", &error)),
@@ -118,13 +122,13 @@ impl Url {
     /// The objects in this folder by name, with those in its subfolders if `is_deep`.
     pub fn list(&self, is_deep: bool) -> Result<Vec<Object>> {
         let (store, path) = (client(self)?, self.path()?);
-        let found = block_on(async {
+        let found = block_on(unless_abandoned(async {
             let found = match is_deep {
                 true => store.list(Some(&path)).try_collect().await,
                 false => store.list_with_delimiter(Some(&path)).await.map(|found| found.objects),
             };
             found.map_err(|error| self.failure("list", &error))
-        })?;
+        }))?;
         let is_inside = |object: &Object| object.url.key.starts_with(&self.key);
         let mut objects = Vec::from_iter(found.into_iter().map(|found| self.object(found)).filter(is_inside));
         objects.sort_by(|one, other| one.url.cmp(&other.url));

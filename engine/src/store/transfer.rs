@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{GetOptions, MultipartUpload, ObjectStoreExt};
 use parking_lot::Mutex;
 
-use super::connect::{block_on, client, unless_abandoned};
+use super::connect::{block_on, client, unless_abandoned, with_grace};
 use super::{Object, Url};
 use crate::platform::Mapped;
 use crate::{Error, Result};
@@ -55,14 +55,17 @@ pub(crate) fn download(objects: &[(&Object, PathBuf)]) -> Result<()> {
     block_on(stream::iter(Vec::from_iter(ranges.map(fetch))).buffer_unordered(REQUESTS).try_collect())
 }
 
+/// The objects are in one bucket, and go in as few requests as it allows.
 pub(crate) fn delete(urls: &[Url]) -> Result<()> {
-    let delete = async |url: &Url| match client(url)?.delete(&url.path()?).await {
-        Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-        Err(error) => Err(url.failure("remove", &error)),
+    let Some(first) = urls.first() else { return Ok(()) };
+    let (store, paths) = (client(first)?, urls.iter().map(Url::path).collect::<Result<Vec<_>>>()?);
+    let checked = |outcome| match outcome {
+        Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+        Err(error) => Err(first.failure("remove", &error)),
     };
-    block_on(unless_abandoned(
-        stream::iter(Vec::from_iter(urls.iter().map(delete))).buffer_unordered(REQUESTS).try_collect(),
-    ))
+    block_on(unless_abandoned(async {
+        store.delete_stream(stream::iter(paths).map(Ok).boxed()).map(checked).try_collect().await
+    }))
 }
 
 /// Mapped, so that a part of any size takes no heap.
@@ -85,19 +88,21 @@ pub(crate) struct Uploads {
 }
 
 impl Upload {
+    /// Finds what is wrong with the settings or the name, even if there are no parts.
     async fn send_parts(&mut self) -> Result<()> {
-        let (bytes, url) = (contents(&self.path)?, &self.url);
-        let size = PART_BYTES.max((bytes.len() as u64).div_ceil(MOST_PARTS)) as usize;
-        if bytes.len() > size {
-            let started =
-                client(url)?.put_multipart(&url.path()?).await.map_err(|error| url.failure("write", &error))?;
-            let upload = self.multipart.insert(started);
-            let part = |at: usize| upload.put_part(bytes.slice(at..bytes.len().min(at + size)).into());
-            let sent = stream::iter((0..bytes.len()).step_by(size)).map(part).buffer_unordered(REQUESTS / 4);
-            unless_abandoned(async { sent.try_collect().await.map_err(|error| url.failure("write", &error)) }).await
-        } else {
-            Ok(())
+        let (url, unreadable) = (&self.url, |error| Error::io("read", &self.path, &error));
+        let (store, key, length) = (client(url)?, url.path()?, self.path.metadata().map_err(unreadable)?.len());
+        let size = PART_BYTES.max(length.div_ceil(MOST_PARTS)) as usize;
+        if length <= size as u64 {
+            return Ok(());
         }
+        let (bytes, failed) = (contents(&self.path)?, |error| url.failure("write", &error));
+        // Only its answer says which upload there is to abort.
+        let started = with_grace(ABORT_TIME / 4, async { store.put_multipart(&key).await.map_err(failed) });
+        let upload = self.multipart.insert(started.await?);
+        let part = |at: usize| upload.put_part(bytes.slice(at..bytes.len().min(at + size)).into());
+        let sent = stream::iter((0..bytes.len()).step_by(size)).map(part).buffer_unordered(REQUESTS);
+        unless_abandoned(sent.map_err(failed).try_collect()).await
     }
 
     /// The outer error is ours, and the inner one the store's.
@@ -115,10 +120,7 @@ impl Uploads {
     pub fn prepare(files: Vec<(PathBuf, Url)>) -> Result<Self> {
         let files = files.into_iter().map(|(path, url)| Upload { url, path, multipart: None }).collect();
         let mut uploads = Self { files, has_changed: false };
-        if !uploads.files.is_empty() {
-            let sending = Vec::from_iter(uploads.files.iter_mut().map(Upload::send_parts));
-            block_on(stream::iter(sending).buffer_unordered(4).try_collect::<()>())?;
-        }
+        uploads.files.iter_mut().try_for_each(|file| block_on(file.send_parts()))?;
         Ok(uploads)
     }
 
@@ -126,12 +128,9 @@ impl Uploads {
     pub fn complete(&mut self) -> Result<()> {
         let has_changed = Mutex::new(false);
         let complete = async |upload: &mut Upload| {
-            use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
             let before = std::mem::replace(&mut *has_changed.lock(), true);
             upload.complete().await?.map_err(|error| {
-                // Only these answers make it certain that nothing was stored.
-                *has_changed.lock() =
-                    before || !matches!(error, NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. });
+                *has_changed.lock() = before || !super::answer::is_refusal(&error);
                 upload.url.failure("write", &error)
             })?;
             std::fs::remove_file(&upload.path).map_err(|error| Error::io("remove", &upload.path, &error))

@@ -17,13 +17,17 @@ use crate::{Error, Result};
 pub(crate) struct Listing(BTreeMap<String, BTreeMap<u64, Option<Box<Object>>>>);
 
 fn pattern(segments: &[Segment]) -> Regex {
-    let token = |token: &Token| match token {
+    // These are the characters that a value can be written with.
+    const UNSAFE: &str = r#"/\\:*?"<>|\p{Cc}"#;
+    let token = |(place, token): (usize, &Token)| match token {
         Token::Text(text) => regex::escape(text),
         Token::Number { .. } => "([0-9]+)".into(),
-        // These are the characters that a value can be written with.
-        Token::Field(_) | Token::Table => r#"[^/\\:*?"<>|\p{Cc}]+"#.into(),
+        Token::Field(field) if let Some(shape) = field.shape() => shape,
+        _ if place == 0 => format!("[^.{UNSAFE}][^{UNSAFE}]*"),
+        _ => format!("[^{UNSAFE}]+"),
     };
-    let segments = Vec::from_iter(segments.iter().map(|segment| String::from_iter(segment.0.iter().map(token))));
+    let segments =
+        Vec::from_iter(segments.iter().map(|segment| String::from_iter(segment.0.iter().enumerate().map(token))));
     Regex::new(&format!("^{}$", segments.join("/"))).expect("the text is escaped")
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder, TimestampMicrosecondArray};
 use arrow::datatypes::DataType;
 use rawflow_formats::text::print::Printable;
 use rawflow_formats::text::{Pattern, Style};
@@ -47,8 +47,9 @@ fn push_encoded(name: &mut String, value: Option<&str>) {
         return name.push_str(if value.is_some() { EMPTY } else { NULL });
     };
     let is_dots = value.bytes().all(|byte| byte == b'.');
-    let is_reserved =
-        [NULL, EMPTY].iter().any(|word| word.eq_ignore_ascii_case(value)) || value.starts_with(".rawflow");
+    let is_reserved = [NULL, EMPTY].iter().any(|word| word.eq_ignore_ascii_case(value))
+        // Wildcards pass over a name that starts with a dot.
+        || (value.starts_with('.') && (name.is_empty() || name.ends_with('/')));
     for (at, character) in value.char_indices() {
         let is_unsafe =
             character.is_control() || matches!(character, '/' | '\\' | '%' | ':' | '*' | '?' | '"' | '<' | '>' | '|');
@@ -60,6 +61,23 @@ fn push_encoded(name: &mut String, value: Option<&str>) {
 }
 
 impl Field {
+    /// A regular expression for what its date format gives.
+    pub(super) fn shape(&self) -> Option<String> {
+        let moment: ArrayRef =
+            std::sync::Arc::new(TimestampMicrosecondArray::from(vec![1_700_000_000_123_456]).with_timezone("UTC"));
+        let sample = self.pattern.as_ref().and_then(|_| self.print(&moment).ok())?;
+        let kind = |character: char| match character {
+            '0'..='9' => "[0-9 ]*".into(),
+            _ if character.is_alphabetic() => "[A-Za-z]*".into(),
+            _ => {
+                let mut encoded = String::from(" ");
+                push_encoded(&mut encoded, Some(&format!("{character} ")));
+                regex::escape(&encoded[1..encoded.len() - 1])
+            }
+        };
+        Some(format!("(?:{NULL}|{})", String::from_iter(sample.value(0).chars().map(kind))))
+    }
+
     fn print(&self, values: &ArrayRef) -> Result<StringArray> {
         let print =
             |values: &ArrayRef| Ok(Printable::new(values, &Style::with_pattern(self.pattern.clone()))?.into_text());
@@ -93,7 +111,7 @@ impl Segment {
     /// The number must be found again in a name, whatever the values beside it are.
     fn has_clear_number(&self) -> bool {
         let Some(at) = self.0.iter().position(|token| matches!(token, Token::Number { .. })) else { return true };
-        let has_field = |tokens: &[Token]| tokens.iter().any(|token| matches!(token, Token::Field(_)));
+        let has_field = |tokens: &[Token]| tokens.iter().any(|token| matches!(token, Token::Field(_) | Token::Table));
         let (before, after, is_mark) = (&self.0[..at], &self.0[at + 1..], |c: char| !c.is_ascii_digit());
         match (has_field(before), has_field(after)) {
             (false, false) => true,

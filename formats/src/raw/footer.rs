@@ -56,6 +56,11 @@ impl Footer {
         Mark { batches: self.blocks.len(), end: self.end, sorting: self.metadata.get(SORT_KEY).cloned() }
     }
 
+    /// The length of a file that ends with this footer.
+    pub fn file_length(&self) -> u64 {
+        self.end + super::write::ending(self).len() as u64
+    }
+
     /// The footer as it was at a mark, if the file has only grown since.
     pub fn back_to(mut self, mark: &Mark) -> Option<Self> {
         let next = self.blocks.get(mark.batches).map_or(self.end, |block| block.offset() as u64);
