@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
+use std::sync::OnceLock;
 
 use arrow::array::{Array, BinaryArray, StringArray};
 use arrow::buffer::OffsetBuffer;
@@ -16,6 +17,7 @@ use icu_properties::CodePointMapData;
 use icu_properties::props::{GeneralCategory, GeneralCategoryGroup};
 use serde::{Deserialize, Serialize};
 
+use super::ascii::{AsciiKeys, Patterns};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -28,6 +30,9 @@ pub enum Flag {
     IgnoreSymbols,
     PunctuationAsSymbols,
 }
+
+/// Learning the keys of ASCII takes as long as making some thousands, so a small batch does without.
+const WORTH_LEARNING: usize = 1024;
 
 /// The order that serves most languages.
 const ROOT: &str = "und";
@@ -79,6 +84,7 @@ pub struct Collator {
     struck: HashMap<char, char>,
     /// Whether the small letter of I is ı.
     is_turkic: bool,
+    ascii: OnceLock<Option<AsciiKeys>>,
 }
 
 fn is_in(group: GeneralCategoryGroup, character: char) -> bool {
@@ -122,7 +128,7 @@ impl Collator {
         };
         let struck = "øØłŁđĐħĦŧŦ".chars().filter_map(under).collect();
         let is_turkic = matches!(locale.id.language.as_str(), "tr" | "az");
-        Ok(Self { flags: collation.flags.clone(), order, letters, struck, is_turkic })
+        Ok(Self { flags: collation.flags.clone(), order, letters, struck, is_turkic, ascii: OnceLock::new() })
     }
 
     fn has(&self, flag: Flag) -> bool {
@@ -189,13 +195,18 @@ impl Collator {
     pub fn keys(&self, texts: &StringArray) -> Result<BinaryArray> {
         let (mut bytes, mut offsets) = (Vec::new(), Vec::with_capacity(texts.len() + 1));
         let (mut folded, passes_joiners) = (String::new(), !self.has(Flag::PunctuationAsSymbols));
+        let learnt = || self.ascii.get_or_init(|| AsciiKeys::learn(&self.order)).as_ref();
+        let (ascii, mut patterns) = ((texts.len() >= WORTH_LEARNING).then(learnt).flatten(), Patterns::default());
+        bytes.reserve(3 * (texts.value_offsets()[texts.len()] - texts.value_offsets()[0]) as usize);
         offsets.push(0);
         for text in texts {
             self.fold(text.unwrap_or_default(), &mut folded);
-            let Ok(()) = match passes_joiners && folded.contains(is_joiner) {
-                true => self.order.write_sort_key_to(&folded.replace(is_joiner, ""), &mut bytes),
-                false => self.order.write_sort_key_to(&folded, &mut bytes),
-            };
+            let has_joiner =
+                passes_joiners && (!folded.is_ascii() || memchr::memchr2(b'-', b'\'', folded.as_bytes()).is_some());
+            let word = if has_joiner { &folded.replace(is_joiner, "") } else { &folded };
+            if !ascii.is_some_and(|ascii| ascii.write(&self.order, word.as_bytes(), &mut patterns, &mut bytes)) {
+                let Ok(()) = self.order.write_sort_key_to(word, &mut bytes);
+            }
             // ICU's keys hold no zero. The text after it tells apart what ICU passes over.
             bytes.push(0);
             bytes.extend_from_slice(folded.as_bytes());

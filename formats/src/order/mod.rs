@@ -1,5 +1,6 @@
 //! The order of rows: how keys are written and compared, and the kernels that sort, gather and join batches.
 
+mod ascii;
 mod block;
 mod collation;
 mod column;

@@ -3,6 +3,9 @@
 use std::cmp::Ordering;
 
 use arrow::array::{Array, StringArray};
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
 use rawflow_formats::order::Flag::{self, *};
 use rawflow_formats::order::{Collation, Collator};
 
@@ -160,4 +163,25 @@ fn hyphens_and_apostrophes_count_first_only_as_symbols() {
 fn null_stays_null() {
     let texts = StringArray::from(vec![Some("x"), None, Some(""), None]).slice(1, 3);
     assert_eq!(collator("und", &[IgnoreCase]).keys(&texts).unwrap().nulls(), texts.nulls());
+}
+
+/// Only a large batch takes the fast path for ASCII.
+#[test]
+fn a_text_has_one_key_in_a_batch_of_any_size() {
+    let text =
+        prop_oneof!["[ -~]{0,12}", "[a-zA-Z]{0,5}", "[a-z ]{100,140}", "[chadzsAlL·ä\t0-9-]{0,8}", "[A-Z]{30,130}"];
+    let mut runner = TestRunner::new(crate::seeded(1));
+    let texts = StringArray::from(proptest::collection::vec(text, 1500).new_tree(&mut runner).unwrap().current());
+    let locales =
+        ["und", "de-u-co-phonebk", "sv", "da", "cs", "hu", "tr", "fr-CA", "ru", "th", "ja", "en-u-kn", "en-u-kf-upper"];
+    for (locale, flags) in
+        locales.into_iter().zip([&[][..], &[IgnoreCase], &[PunctuationAsSymbols]].into_iter().cycle())
+    {
+        let collator = collator(locale, flags);
+        let together = collator.keys(&texts).unwrap();
+        for row in 0..texts.len() {
+            let alone = collator.keys(&texts.slice(row, 1)).unwrap();
+            assert_eq!(together.value(row), alone.value(0), "{locale}: {:?}", texts.value(row));
+        }
+    }
 }
