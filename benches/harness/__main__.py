@@ -28,7 +28,7 @@ def main() -> int:
         return 0
 
     contenders: list[Contender] = [
-        Rawflow(rawflow_binary()) if name == RAWFLOW else Peer(name) for name in options.contenders
+        Rawflow(rawflow_binary()) if name == RAWFLOW else Peer(name, options.limit) for name in options.contenders
     ]
     rows = []
     with tempfile.TemporaryDirectory(dir=cache, prefix="run-") as scratch:
@@ -48,6 +48,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, default=data, metavar="DIR", help="for inputs and outputs (%(default)s)")
     parser.add_argument("--scale", type=positive(float), default=1.0, help="1, the default, is 600 to 800 MB a CSV")
     parser.add_argument("--runs", type=positive(int), default=5, help="timed runs, after one warm-up (%(default)s)")
+    parser.add_argument("--limit", type=positive(float), default=60, help="seconds for a peer's run (%(default)s)")
     subsets = {"workloads": [w.name for w in WORKLOADS], "sets": list(SETS), "contenders": [RAWFLOW, *PEERS]}
     for option, names in subsets.items():
         add_subset(parser, option, names)

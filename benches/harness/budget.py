@@ -19,6 +19,7 @@ from harness.check import Disagreement
 from harness.contenders import Rawflow, write_job
 from harness.measure import Failure, watch
 from harness.options import add_subset, positive, rawflow_binary
+from harness.partitions import MANY_KEYS
 from harness.table import ABSENT, align, machine
 from harness.workloads import Job
 
@@ -33,10 +34,12 @@ IN_ORDER = ("sort", "merge_join")
 APPENDED_ROWS = 1_000
 APPENDS = 21
 RUNS_MEMORY = "64MB"
+KEYS_MEMORY = "256MB"
+OPEN_FILES = 256
 LEGEND = (
     f"A join also reads a parent for every {bulk.CHILDREN_PER_PARENT} rows, a tenth as many bytes, and `group_by` has "
     f"about as many groups. `append` adds {APPENDED_ROWS:,} rows and is the median of {APPENDS}; the others run once. "
-    "Heap is peak anonymous memory."
+    f"`keys` writes a CSV file for each key, with at most {OPEN_FILES} files open. Heap is peak anonymous memory."
 )
 
 
@@ -61,6 +64,8 @@ def main() -> int:
         parts.append(partial(_append, options.append_sizes))
     if "runs" in options.cases:
         parts.append(partial(_runs, options.sorted_runs, options.run_rows))
+    if "keys" in options.cases:
+        parts.append(partial(_keys, options.keys, options.keys_size))
 
     options.data.mkdir(parents=True, exist_ok=True)
     lines, problems = [], []
@@ -127,12 +132,30 @@ def _runs(runs: int, rows: int, folder: Path) -> Iterator[Line]:
         yield _once("runs", label, memory, _rawflow("convert", file, out), out, total, in_order=True)
 
 
+def _keys(keys: int, size: float, folder: Path) -> Iterator[Line]:
+    source, out, rows = folder / "children.arrow", folder / "out", bulk.rows_in(size)
+    total = bulk.write_children(source, rows, key_count=keys)
+    limited = ["/bin/sh", "-c", f'ulimit -n {OPEN_FILES} && exec "$@"', "sh"]
+    command = _rawflow("convert", source, out / "{k}.csv", "--memory", KEYS_MEMORY)
+    try:
+        seconds, _, heap = watch([*limited, *command], "sample")
+        files = bulk.check_files(out, rows, total)
+    except (Failure, Disagreement) as problem:
+        yield _failed("keys", f"{keys:,} keys, {size:g} GB", KEYS_MEMORY, problem)
+    else:
+        yield Line("keys", f"{files:,} keys, {size:g} GB", KEYS_MEMORY, f"{seconds:.2f} s", f"{heap / 1e6:.0f} MB")
+
+
+def _failed(case: str, label: str, memory: str | None, problem: Failure | Disagreement) -> Line:
+    return Line(case, label, memory, "fails" if isinstance(problem, Failure) else "disagrees", problem=str(problem))
+
+
 def _once(case: str, label: str, memory: str | None, command: list[str], out: Path, total: int, in_order: bool) -> Line:
     try:
         seconds, _, heap = watch([*command, "--memory", memory] if memory else command, "sample")
         bulk.check(out, total, in_order)
     except (Failure, Disagreement) as problem:
-        return Line(case, label, memory, "fails" if isinstance(problem, Failure) else "disagrees", problem=str(problem))
+        return _failed(case, label, memory, problem)
     finally:
         out.unlink(missing_ok=True)
     return Line(case, label, memory, f"{seconds:.2f} s", f"{heap / 1e6:.0f} MB")
@@ -156,12 +179,14 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/budget", description=__doc__)
     add = parser.add_argument
     add("--data", type=Path, default=tempfile.gettempdir(), metavar="DIR", help="a folder on disk (%(default)s)")
-    add_subset(parser, "cases", [*STEPS, "append", "runs"])
+    add_subset(parser, "cases", [*STEPS, "append", "runs", "keys"])
     add("--sizes", type=sizes, default="1,2.5,5,10", metavar="A,B", help="GB to sort, join or group (%(default)s)")
     add("--memory", default="512MB", metavar="SIZE", help="rawflow's budget for those (%(default)s)")
     add("--append-sizes", type=sizes, default="0.01,10", metavar="A,B", help="GB to append to (%(default)s)")
     add("--sorted-runs", type=positive(int), default=1_000, metavar="N", help="in the file of `runs` (%(default)s)")
     add("--run-rows", type=positive(int), default=10_000, metavar="N", help="in each of those (%(default)s)")
+    add("--keys", type=positive(int), default=MANY_KEYS, metavar="N", help="to write a file for (%(default)s)")
+    add("--keys-size", type=positive(float), default=1, metavar="GB", help="of their rows (%(default)s)")
     return parser.parse_args()
 
 

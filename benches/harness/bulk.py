@@ -22,8 +22,8 @@ def rows_in(gigabytes: float) -> int:
     return max(1, round(gigabytes * 1e9 / CHILD_BYTES))
 
 
-def write_children(path: Path, rows: int, seed: int = 0) -> int:
-    """Writes rows whose `k` is a random parent's, and returns the total of `amount`."""
+def write_children(path: Path, rows: int, seed: int = 0, key_count: int | None = None) -> int:
+    """Writes rows whose `k` is a random parent's, or one of `key_count`, and returns the total of `amount`."""
     rng = np.random.default_rng(seed)
     total = 0
 
@@ -31,7 +31,7 @@ def write_children(path: Path, rows: int, seed: int = 0) -> int:
         nonlocal total
         for start in range(0, rows, BATCH_ROWS):
             ids = np.arange(start, min(start + BATCH_ROWS, rows))
-            keys, amounts = rng.integers(0, _parents_of(rows), len(ids)), rng.integers(1, 10**6, len(ids))
+            keys, amounts = rng.integers(0, key_count or _parents_of(rows), len(ids)), rng.integers(1, 10**6, len(ids))
             total += int(amounts.sum())
             labels = _text(rng, len(ids), CHILD_BYTES - 3 * INTEGER_BYTES - OFFSET_BYTES)
             yield pa.record_batch({"k": keys, "id": ids, "amount": amounts, "label": labels})
@@ -65,6 +65,23 @@ def check(path: Path, total: int, in_order: bool) -> None:
         raise Disagreement(f"{path.name} cannot be read: {error}") from error
     if found != total:
         raise Disagreement(f"amount adds up to {found}, not {total}")
+
+
+def check_files(folder: Path, rows: int, total: int) -> int:
+    """Raises `Disagreement` unless each CSV file has all the rows of its `k`, in order. Returns how many there are."""
+    found_rows, found_total, files = 0, 0, list(folder.iterdir())
+    for file in files:
+        try:
+            lines = file.read_text().splitlines()[1:]
+            keys, ids, amounts = zip(*(map(int, line.split(",")[:3]) for line in lines), strict=True)
+        except (OSError, ValueError) as error:
+            raise Disagreement(f"{file.name} cannot be read: {error}") from error
+        if set(map(str, keys)) != {file.stem} or list(ids) != sorted(ids):
+            raise Disagreement(f"{file.name} has rows of another key, or out of order")
+        found_rows, found_total = found_rows + len(lines), found_total + sum(amounts)
+    if (found_rows, found_total) != (rows, total):
+        raise Disagreement(f"{found_rows} rows add up to {found_total}, not {rows} to {total}")
+    return len(files)
 
 
 def _parents_of(children: int) -> int:

@@ -1,6 +1,6 @@
 """Reads an output back with pyarrow and compares it with the expected table: names, values and row order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
 from harness.arrow import read_raw
+from harness.partitions import Partition
 
 
 class Disagreement(Exception):
@@ -33,6 +34,56 @@ def check(path: Path, expected: pa.Table, leeway: Leeway | None) -> None:
         actual = READERS[path.suffix](path, expected.schema)
     except (OSError, pa.ArrowException) as error:
         raise Disagreement(f"{path.name} cannot be read: {error}") from error
+    _compare_tables(actual, expected, leeway)
+
+
+def check_files(folder: Path, partition: Partition, expected: pa.Table, leeway: Leeway | None) -> None:
+    """The same for a folder with one file for each key, or with leeway several. `expected` is sorted by that key."""
+    values, counts = expected[partition.key].value_counts().flatten()
+    keys = values.cast(pa.string()).to_pylist()
+    key_of = {file: Path(file.relative_to(folder).parts[0]).stem.rpartition("=")[2] for file in files_in(folder)}
+    if strangers := set(key_of.values()) ^ set(keys):
+        raise Disagreement(f"the key {min(strangers)} has rows and no file, or a file and no rows")
+    if not leeway and len(key_of) != len(keys):
+        raise Disagreement(f"there are {len(key_of)} files for {len(keys)} keys")
+    rank = {key: place for place, key in enumerate(keys)}
+    files = sorted(key_of, key=lambda file: rank[key_of[file]])
+    try:
+        actual, lengths = _read_all(files, partition.suffix, expected.schema)
+    except (OSError, pa.ArrowException) as error:
+        raise Disagreement(f"the files cannot be read: {error}") from error
+    found = dict.fromkeys(keys, 0)
+    for file, length in zip(files, lengths, strict=True):
+        found[key_of[file]] += length
+    for key, count in zip(keys, counts.to_pylist(), strict=True):
+        if found[key] != count:
+            raise Disagreement(f"the key {key} has {found[key]} rows, not {count}")
+    _compare_tables(actual, expected, leeway)
+
+
+def files_in(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def _read_all(files: Sequence[Path], suffix: str, schema: pa.Schema) -> tuple[pa.Table, list[int]]:
+    """The files' rows one after the other, and how many each has. Text, with a row to a line, is parsed as one file."""
+    if suffix != "csv":
+        tables = [READERS[f".{suffix}"](file, schema) for file in files]
+        return pa.concat_tables(tables), list(map(len, tables))
+    text, first_header, lengths = bytearray(), None, []
+    for file in files:
+        header, line_end, rows = file.read_bytes().partition(b"\n")
+        if first_header is None:
+            first_header = header
+            text += header + line_end
+        if header != first_header:
+            raise Disagreement(f"{file} starts with {header!r}, not {first_header!r}")
+        text += rows
+        lengths.append(rows.count(b"\n"))
+    return _read_text(",", pa.BufferReader(text), schema), lengths
+
+
+def _compare_tables(actual: pa.Table, expected: pa.Table, leeway: Leeway | None) -> None:
     if actual.column_names != expected.column_names:
         raise Disagreement(f"the columns are {actual.column_names}, not {expected.column_names}")
     if len(actual) != len(expected):
@@ -67,10 +118,10 @@ def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     return column.cast(wanted)
 
 
-def _read_text(delimiter: str, path: Path, schema: pa.Schema) -> pa.Table:
+def _read_text(delimiter: str, source: Path | pa.NativeFile, schema: pa.Schema) -> pa.Table:
     """A bare empty field is null and a quoted one is text. Timestamps may have `T` or a space, booleans be 1 or 0."""
     return csv.read_csv(
-        path,
+        source,
         parse_options=csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False),
         convert_options=csv.ConvertOptions(
             column_types=schema, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False

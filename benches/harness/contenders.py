@@ -23,6 +23,8 @@ class Form:
     command: tuple[str, ...]
     times_itself: bool
     """Whether the command prints its own seconds, to leave out Python's start and imports."""
+    limit: float | None = None
+    """The seconds after which the command ends by SIGALRM."""
 
 
 class Contender(Protocol):
@@ -45,21 +47,23 @@ class Rawflow:
 
 
 class Peer:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, limit: float) -> None:
         description = json.loads(_ask(*PEER_COMMAND, name))
         self.name = name
         self.version: str = description["version"]
+        self._limit = limit
         self._forms: dict[str, list[str]] = description["forms"]
 
     def forms(self, workload: Workload, inputs: Inputs, out: Path) -> list[Form]:
         arguments = (
+            str(self._limit),
             workload.name,
             inputs.data.name,
             str(inputs.folder),
             *(str(out / name) for name in workload.outputs),
         )
         return [
-            Form(self.name, form, (*PEER_COMMAND, self.name, form, *arguments), times_itself=True)
+            Form(self.name, form, (*PEER_COMMAND, self.name, form, *arguments), times_itself=True, limit=self._limit)
             for form in self._forms.get(workload.name, [])
         ]
 

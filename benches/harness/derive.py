@@ -1,4 +1,4 @@
-"""Seeded variations of a data set's rows, for the sorts and joins."""
+"""Seeded variations of a data set's rows, for the sorts, joins and partitions."""
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,11 @@ def heavy_order(lineitem: pa.Table) -> pa.Table:
     keys[start : start + count] = keys[start]
     lines[start : start + count] = lines[start] + np.arange(count)
     return _with(lineitem, l_orderkey=keys, l_linenumber=lines)
+
+
+def with_suppliers(lineitem: pa.Table, count: int) -> pa.Table:
+    """Each row gets one of so many suppliers, at random."""
+    return _with(lineitem, l_suppkey=np.random.default_rng(SEED).integers(1, count + 1, len(lineitem)))
 
 
 def accounts(rows: pa.Table) -> pa.Table:

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from harness import derive, mixed
 from harness.arrow import read_raw, schema_of
 from harness.ordering import raw_files
+from harness.partitions import FEW_KEYS, MANY_KEYS
 from harness.sets import ORDERS, DataSet, Inputs
 
 REVISION = 1
@@ -108,7 +109,9 @@ DERIVED: dict[str, Callable[[Inputs, float], pa.Table]] = {
     "shuffled": lambda inputs, _scale: derive.shuffled(read_raw(inputs.raw)),
     "heavy_date": lambda inputs, _scale: derive.heavy_date(read_raw(inputs.raw)),
     "heavy_order": lambda inputs, _scale: derive.heavy_order(read_raw(inputs.raw)),
+    "few_suppliers": lambda inputs, _scale: derive.with_suppliers(read_raw(inputs.raw), FEW_KEYS),
+    "many_suppliers": lambda inputs, _scale: derive.with_suppliers(read_raw(inputs.raw), MANY_KEYS),
     "accounts": lambda inputs, _scale: derive.accounts(read_raw(inputs.raw)),
     "by_account": lambda inputs, _scale: derive.by_account(read_raw(inputs.raw)),
 }
-"""For each raw file that `ordering` names, a function that returns its rows."""
+"""For each raw file that `ordering` or `partitions` names, a function that returns its rows."""

@@ -2,6 +2,7 @@
 
 import mmap
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -11,8 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness import stopwatch
-from harness.check import Disagreement, check
+from harness.check import Disagreement, check, check_files, files_in
 from harness.contenders import RAWFLOW, Contender, Form
+from harness.partitions import PARTITIONS
 from harness.sets import Inputs
 from harness.workloads import Workload
 
@@ -24,6 +26,10 @@ FLOOR_BUFFER = 1 << 20
 
 class Failure(Exception):
     """A command did not succeed."""
+
+
+class Overtime(Failure):
+    """A peer was stopped at its time limit."""
 
 
 @dataclass
@@ -65,6 +71,7 @@ def measure(workload: Workload, inputs: Inputs, contenders: Sequence[Contender],
         racing = _without_outrun([result for result in racing if not result.problem])
 
     best = {result.form.contender: result for result in results if result.problem}
+    best |= {result.form.contender: result for result in results if isinstance(result.problem, Overtime)}
     best |= {result.form.contender: result for result in sorted(racing, key=lambda r: r.seconds, reverse=True)}
     for result in results:
         outcome = result.problem or f"{result.seconds:.3f} s, median of {len(result.times)}"
@@ -79,8 +86,12 @@ def _warm_up(results: Sequence[Result], workload: Workload, inputs: Inputs, out:
         try:
             _, result.peak_rss, result.peak_heap = _run(result.form, "sample", out)
             for name in workload.outputs:
-                check(out / name, expected, leeway)
-                result.output_bytes += (out / name).stat().st_size
+                if partition := PARTITIONS.get(workload.name):
+                    # Peers do not promise an order within a file, nor just one file for a key.
+                    check_files(out / name, partition, expected, None if result.form.contender == RAWFLOW else leeway)
+                else:
+                    check(out / name, expected, leeway)
+            result.output_bytes = sum(file.stat().st_size for file in files_in(out))
         except (Failure, Disagreement) as problem:
             # The traceback would keep the tables of a failed check in memory.
             result.problem = problem.with_traceback(None)
@@ -106,13 +117,17 @@ def _without_outrun(racing: list[Result]) -> list[Result]:
 def _run(form: Form, mode: str, out: Path) -> tuple[float, int, int]:
     _empty(out)
     _touch_free_memory()
-    return watch(form.command, mode, form.times_itself)
+    return watch(form.command, mode, form.times_itself, form.limit)
 
 
-def watch(command: Sequence[str], mode: str, times_itself: bool = False) -> tuple[float, int, int]:
+def watch(
+    command: Sequence[str], mode: str, times_itself: bool = False, limit: float | None = None
+) -> tuple[float, int, int]:
     """Runs a command under `stopwatch`, and returns seconds, peak RSS and peak heap."""
     watched = [sys.executable, "-I", "-S", stopwatch.__file__, mode, *command]
     done = subprocess.run(watched, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
+    if limit and done.returncode == 128 + signal.SIGALRM:
+        raise Overtime(f"over {limit:g} s")
     if done.returncode:
         raise Failure(f"exit status {done.returncode}: {done.stderr.strip()}")
     *printed, seconds, rss, heap = done.stdout.split()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from harness.partitions import PARTITIONS, partition_of
 from harness.sets import ACCOUNTS, MIXED, ORDERS, TPCH, DataSet, Inputs
 
 
@@ -97,7 +98,9 @@ def join_of(inputs: Inputs) -> Join:
 
 
 def raw_files(inputs: Inputs) -> list[str]:
-    """The names of the raw files that a sort or a join reads; none for other workloads."""
+    """The names of the raw files that a sort, a join or a partition reads; none for other workloads."""
+    if inputs.workload in PARTITIONS:
+        return [partition_of(inputs).file]
     if inputs.workload in JOINS:
         return [join_of(inputs).child_file, join_of(inputs).parent_file]
     return [sort_of(inputs).file] if inputs.workload in SORTS else []

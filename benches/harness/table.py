@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.check import Disagreement
 from harness.contenders import RAWFLOW, Contender
-from harness.measure import Result, Row
+from harness.measure import Overtime, Result, Row
 
 ABSENT = "-"
 LEGEND = (
@@ -36,6 +36,9 @@ def _cells(row: Row, names: Sequence[str]) -> list[str]:
     ours = sound.pop(RAWFLOW, None)
     best = min(sound.values(), key=lambda result: result.seconds, default=None)
     ratio = best.seconds / ours.seconds if best and ours else None
+    # Peers that were all stopped give a lower bound.
+    limit = next((result.form.limit for result in row.results.values() if isinstance(result.problem, Overtime)), None)
+    least = limit / ours.seconds if limit and ours and not best else None
     return [
         row.workload.name,
         row.set_name,
@@ -43,14 +46,16 @@ def _cells(row: Row, names: Sequence[str]) -> list[str]:
         f"{row.floor:.3f}" if row.floor else ABSENT,
         *_memory(ours),
         *_memory(best),
-        f"{ratio:.2f}x" if ratio else ABSENT,
-        _target(row.workload.target, ratio),
+        f"{ratio:.2f}x" if ratio else f"over {least:.2f}x" if least else ABSENT,
+        _target(row.workload.target, ratio or least),
     ]
 
 
 def _time(result: Result | None, milliseconds: bool) -> str:
     if result is None:
         return ABSENT
+    if isinstance(result.problem, Overtime):
+        return str(result.problem)
     if result.problem:
         return "disagrees" if isinstance(result.problem, Disagreement) else "fails"
     return f"{result.seconds * 1000:.1f} ms" if milliseconds else f"{result.seconds:.3f}"
@@ -73,7 +78,7 @@ def _problems(row: Row) -> list[str]:
     return [
         f"- {name}, {row.workload.name} on {row.set_name}: {textwrap.shorten(str(result.problem), 300)}"
         for name, result in row.results.items()
-        if result.problem
+        if result.problem and not isinstance(result.problem, Overtime)
     ]
 
 

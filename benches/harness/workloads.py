@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from harness.arrow import read_raw
 from harness.check import Leeway
 from harness.ordering import JOINS, SORTS, join_of, sort_of
+from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.sets import Inputs
 
 Job = dict[str, object]
@@ -25,7 +26,7 @@ class Workload:
     job: Callable[..., Job]
     """Makes rawflow's job from the inputs and the path of each output."""
     outputs: tuple[str, ...]
-    """File names, whose extensions tell `check.READERS` the format."""
+    """File names, whose extensions tell `check.READERS` the format; or a folder's, for one of `PARTITIONS`."""
     expected: Callable[[Inputs], pa.Table] = _all_rows
     leeway: Callable[[Inputs], Leeway | None] = lambda _inputs: None
     sets: tuple[str, ...] = ("tpch", "mixed")
@@ -149,6 +150,21 @@ def _join_leeway(inputs: Inputs) -> Leeway:
     return Leeway(inputs.data.key, in_order=(join_of(inputs).child_key,))
 
 
+def _partition(inputs: Inputs, out: Path) -> Job:
+    partition = partition_of(inputs)
+    sink = {"csv": "dsv", "arrow": "raw", "parquet": "parquet"}[partition.suffix]
+    return _copy({"raw": {"path": partitioned_file(inputs)}}, sink, out / f"{{{partition.key}}}.{partition.suffix}")
+
+
+def _partitioned_rows(inputs: Inputs) -> pa.Table:
+    return read_raw(partitioned_file(inputs)).sort_by(partition_of(inputs).key)
+
+
+def _partition_leeway(inputs: Inputs) -> Leeway:
+    key = partition_of(inputs).key
+    return Leeway((key, *inputs.data.key), in_order=(key,))
+
+
 TARGETS = {"sort": 2, "join": 2}
 """Their variants have none."""
 
@@ -166,6 +182,10 @@ WORKLOADS = (
     *(
         Workload(name, _join, ("out.arrow",), _joined_rows, _join_leeway, tuple(sets), TARGETS.get(name), floor=True)
         for name, sets in JOINS.items()
+    ),
+    *(
+        Workload(name, _partition, ("files",), _partitioned_rows, _partition_leeway, ("tpch",), it.target, floor=True)
+        for name, it in PARTITIONS.items()
     ),
     Workload("small", _small, ("out.arrow", "out.csv"), _small_rows, sets=("small",), runs=30, milliseconds=True),
 )

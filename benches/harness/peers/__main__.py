@@ -1,7 +1,8 @@
-"""A peer's process: `PEER` describes it; `PEER FORM WORKLOAD SET FOLDER OUTPUT...` prints a form's seconds."""
+"""A peer's process: `PEER` describes it; `PEER FORM LIMIT WORKLOAD SET FOLDER OUTPUT...` prints a form's seconds."""
 
 import importlib
 import json
+import signal
 import sys
 import time
 from pathlib import Path
@@ -15,13 +16,16 @@ def main(name: str, *arguments: str) -> None:
         names = {workload: [form.__name__ for form in forms] for workload, forms in peer.FORMS.items()}
         print(json.dumps({"version": peer.VERSION, "forms": names}))
         return
-    form, workload, set_name, folder, *outputs = arguments
+    form, limit, workload, set_name, folder, *outputs = arguments
+    # Nothing handles the signal, so it ends the process wherever the engine is.
+    signal.setitimer(signal.ITIMER_REAL, float(limit))
     start = time.perf_counter()
     try:
         getattr(peer, form)(Inputs(SETS[set_name], Path(folder), workload), *map(Path, outputs))
     except Exception as error:
         sys.exit(f"{type(error).__name__}: {error}")
     print(time.perf_counter() - start)
+    signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 if __name__ == "__main__":

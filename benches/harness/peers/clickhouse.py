@@ -5,6 +5,7 @@ from pathlib import Path
 import chdb.session
 
 from harness.ordering import JOINS, PRESORTED_JOINS, SORTS, join_of, sort_of
+from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.peers.common import literal
 from harness.sets import MONEY, DataSet, Inputs
 
@@ -135,6 +136,25 @@ def join_in_file_order(inputs: Inputs, out: Path) -> None:
     _write(_joined(inputs, "hash", order_by=False), out, "Arrow")
 
 
+def _partition(inputs: Inputs, out: Path, order_by: str = "") -> None:
+    partition = partition_of(inputs)
+    file_format = {"csv": "CSVWithNames", "arrow": "Arrow", "parquet": "Parquet"}[partition.suffix]
+    files = _declared(out / f"{{_partition_id}}.{partition.suffix}", file_format, inputs.data)
+    rows = _declared(partitioned_file(inputs), "Arrow", inputs.data)
+    # Otherwise each file gets threads and buffers of its own.
+    db.query("set output_format_parallel_formatting = 0")
+    out.mkdir()
+    db.query(f"insert into function {files} partition by {partition.key} select * from {rows} {order_by}")
+
+
+def partition(inputs: Inputs, out: Path) -> None:
+    _partition(inputs, out)
+
+
+def partition_sorted(inputs: Inputs, out: Path) -> None:
+    _partition(inputs, out, f"order by {partition_of(inputs).key}")
+
+
 FORMS = {
     "ingest": [ingest, ingest_insert],
     "export": [export, export_insert],
@@ -144,4 +164,6 @@ FORMS = {
     "query": [query],
     **{name: [sort, sort_insert] for name in SORTS},
     **{name: [join, join_hashed] + [join_in_file_order] * (name in PRESORTED_JOINS) for name in JOINS},
+    # It keeps every file open, with a buffer of megabytes, and so runs out of memory with many keys.
+    **{name: [partition, partition_sorted] for name in PARTITIONS if name != "partition_many"},
 }

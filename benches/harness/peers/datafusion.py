@@ -11,6 +11,7 @@ from datafusion import CsvReadOptions, DataFrame, SessionConfig, SessionContext
 
 from harness.arrow import schema_of
 from harness.ordering import BINARY_SORTS, JOINS, PRESORTED_JOINS, join_of, sort_of
+from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.peers.common import literal, read_ahead, write_raw
 from harness.sets import Inputs
 
@@ -121,6 +122,23 @@ def join_in_file_order(inputs: Inputs, out: Path) -> None:
     _stream(_joined(shared_table, inputs, order_by=False), out)
 
 
+def _partition(inputs: Inputs, out: Path, order_by: str = "") -> None:
+    partition, db = partition_of(inputs), large_batches
+    _register(db, "input", partitioned_file(inputs))
+    options = {"csv": "has_header true", "parquet": "compression snappy"}[partition.suffix]
+    db.sql("set datafusion.execution.keep_partition_by_columns = true")
+    stored_as = f"stored as {partition.suffix} partitioned by ({partition.key}) options ({options})"
+    db.sql(f"copy (select * from input {order_by}) to {literal(out)} {stored_as}").collect()
+
+
+def partition(inputs: Inputs, out: Path) -> None:
+    _partition(inputs, out)
+
+
+def partition_sorted(inputs: Inputs, out: Path) -> None:
+    _partition(inputs, out, f"order by {partition_of(inputs).key}")
+
+
 FORMS = {
     "ingest": [ingest, ingest_collected],
     "export": [export],
@@ -130,4 +148,5 @@ FORMS = {
     "query": [query],
     **{name: [sort, sort_large_batches] for name in BINARY_SORTS},
     **{name: [join, join_shared_table] + [join_in_file_order] * (name in PRESORTED_JOINS) for name in JOINS},
+    **{name: [partition, partition_sorted] for name, it in PARTITIONS.items() if it.suffix != "arrow"},
 }

@@ -7,6 +7,7 @@ import pyarrow.dataset
 
 from harness.arrow import read_raw
 from harness.ordering import JOINS, PRESORTED_JOINS, SORTS, join_of, sort_of
+from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.peers.common import literal, read_ahead, write_raw
 from harness.sets import Inputs
 
@@ -116,6 +117,24 @@ def join_in_file_order(inputs: Inputs, out: Path) -> None:
     _stream(_joined(inputs, order_by=False), out)
 
 
+def _partition(inputs: Inputs, out: Path, order_by: str = "") -> None:
+    partition = partition_of(inputs)
+    db.register("input", read_raw(partitioned_file(inputs)))
+    options = {"csv": "format csv, header", "parquet": "format parquet, compression snappy"}[partition.suffix]
+    by_key = f"partition_by ({partition.key}), write_partition_columns"
+    db.execute(f"copy (from input {order_by}) to {literal(out)} ({options}, {by_key})")
+
+
+def partition(inputs: Inputs, out: Path) -> None:
+    # By default it closes files beyond the hundredth, and starts others for their keys.
+    db.execute("set partitioned_write_max_open_files = 4096")
+    _partition(inputs, out)
+
+
+def partition_sorted(inputs: Inputs, out: Path) -> None:
+    _partition(inputs, out, f"order by {partition_of(inputs).key}")
+
+
 FORMS = {
     "ingest": [ingest, ingest_collected],
     "export": [export, export_dataset],
@@ -125,4 +144,5 @@ FORMS = {
     "query": [query],
     **{name: [sort, sort_collected] for name in SORTS},
     **{name: [join, join_collected] + [join_in_file_order] * (name in PRESORTED_JOINS) for name in JOINS},
+    **{name: [partition, partition_sorted] for name, it in PARTITIONS.items() if it.suffix != "arrow"},
 }

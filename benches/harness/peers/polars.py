@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from harness.ordering import BINARY_SORTS, JOINS, join_of, sort_of
+from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.sets import MONEY, Inputs
 
 VERSION = pl.__version__
@@ -122,6 +123,26 @@ def join_hashed(inputs: Inputs, out: Path) -> None:
     _joined(inputs, merge=False).sink_ipc(out, compression="uncompressed")
 
 
+def _sink(rows: pl.LazyFrame, inputs: Inputs, out: Path) -> None:
+    partition = partition_of(inputs)
+    files = pl.PartitionBy(out, key=partition.key, include_key=True, approximate_bytes_per_file=None)
+    match partition.suffix:
+        case "csv":
+            rows.sink_csv(files, mkdir=True)
+        case "arrow":
+            rows.sink_ipc(files, compression="uncompressed", mkdir=True)
+        case _:
+            rows.sink_parquet(files, compression="snappy", mkdir=True)
+
+
+def partition(inputs: Inputs, out: Path) -> None:
+    _sink(pl.scan_ipc(partitioned_file(inputs)), inputs, out)
+
+
+def partition_sorted(inputs: Inputs, out: Path) -> None:
+    _sink(pl.scan_ipc(partitioned_file(inputs)).sort(partition_of(inputs).key), inputs, out)
+
+
 FORMS = {
     "ingest": [ingest, ingest_plain_strings, ingest_small_batches, ingest_collected],
     "export": [export, export_collected],
@@ -131,4 +152,5 @@ FORMS = {
     "query": [query],
     **{name: [sort, sort_plain_strings, sort_collected] for name in BINARY_SORTS},
     **{name: [join, join_plain_strings, join_collected, join_hashed] for name in JOINS},
+    **{name: [partition, partition_sorted] for name in PARTITIONS},
 }
