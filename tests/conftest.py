@@ -9,14 +9,32 @@ RAWFLOW_ROWS        multiplies the size of the tables (default 1)
 """
 
 import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
 import pytest
 
-pytest.register_assert_rewrite("driver", "reference")
+pytest.register_assert_rewrite("driver", "faults", "nightly", "reference")
 
+import servers  # noqa: E402
 from driver import Rawflow  # noqa: E402
+from faults import Shim  # noqa: E402
+from nightly import Nightly  # noqa: E402
+from proxy import Proxy  # noqa: E402
+from stores import S3, Azure, Google, Store  # noqa: E402
+
+# No test may find the user's accounts or state.
+PRIVATE = re.compile(r"(AWS|AZURE|AZURITE|GOOGLE|GCE|IDENTITY|MSI|MOTO)_.*|SERVICE_ACCOUNT|RAWFLOW_STATE")
+
+
+def pytest_configure() -> None:
+    for name in filter(PRIVATE.fullmatch, list(os.environ)):
+        del os.environ[name]
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -35,3 +53,39 @@ def rng(request: pytest.FixtureRequest) -> Random:
 @pytest.fixture
 def rawflow(tmp_path: Path) -> Rawflow:
     return Rawflow(Path(os.environ["RAWFLOW"]).resolve(), tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shim(tmp_path_factory: pytest.TempPathFactory) -> Shim:
+    if sys.platform != "linux":
+        pytest.skip("needs LD_PRELOAD and /proc")
+    return Shim(tmp_path_factory.mktemp("shim"))
+
+
+@pytest.fixture(scope="session")
+def nightly(shim: Shim, tmp_path_factory: pytest.TempPathFactory) -> Nightly:
+    return Nightly(Path(os.environ["RAWFLOW"]).resolve(), shim, tmp_path_factory.mktemp("nightly"))
+
+
+@pytest.fixture(scope="session")
+def moto(tmp_path_factory: pytest.TempPathFactory) -> Iterator[int]:
+    yield from servers.moto(tmp_path_factory.mktemp("moto"))
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory: pytest.TempPathFactory) -> Iterator[int]:
+    assert shutil.which("npm"), "the tests of Azure need npm; `-k 'not azure'` leaves them out"
+    yield from servers.azurite(tmp_path_factory.mktemp("azurite"))
+
+
+@pytest.fixture(params=["s3", "azure", "gcs"])
+def store(request: pytest.FixtureRequest, rawflow: Rawflow) -> Iterator[Store]:
+    """A new bucket, which `rawflow` reaches through a proxy."""
+    clouds: dict[str, type[Store]] = {"s3": S3, "azure": Azure, "gcs": Google}
+    port = request.getfixturevalue("azurite" if request.param == "azure" else "moto")
+    with Proxy(port) as proxy:
+        store = clouds[request.param](port, proxy)
+        own = {"HOME": str(rawflow.folder), "RAWFLOW_STATE": str(rawflow.folder / "state")}
+        rawflow.env |= own | proxy.fence() | store.env()
+        yield store
+    assert not proxy.strays

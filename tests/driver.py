@@ -25,27 +25,56 @@ def raw(path: str, **options: Any) -> Node:
     return {"raw": {"path": path, **options}}
 
 
+def node(kind: str, path: str, table: str | list[str] | None = None, **options: Any) -> Node:
+    """A source, or with a table a sink."""
+    return {kind: {"path": path, **({"from": table} if table else {}), **options}}
+
+
+def finish(process: subprocess.Popen[str]) -> tuple[int, str]:
+    """The exit status, and stdout and then stderr."""
+    with process:
+        try:
+            output = "".join(process.communicate(timeout=300))
+        finally:
+            process.kill()
+    return process.returncode, output
+
+
 class Rawflow:
     def __init__(self, binary: Path, folder: Path) -> None:
         self.binary = binary
         self.folder = folder
         self.spills = folder / "spills"
-        self.spills.mkdir()
+        self.spills.mkdir(exist_ok=True)
+        self.env = {"TMPDIR": str(self.spills)}
 
-    def start(self, *args: str) -> subprocess.Popen[str]:
-        env = os.environ | {"TMPDIR": str(self.spills)}
+    def start(self, *args: str, env: dict[str, str] | None = None) -> subprocess.Popen[str]:
+        env = os.environ | self.env | (env or {})
         pipe = subprocess.PIPE
         return subprocess.Popen([self.binary, *args], cwd=self.folder, env=env, stdout=pipe, stderr=pipe, text=True)
 
     def call(self, *args: str, status: int = 0) -> str:
         """Returns stdout and then stderr."""
-        with self.start(*args) as process:
-            try:
-                output = "".join(process.communicate(timeout=300))
-            finally:
-                process.kill()
-        assert process.returncode == status, f"{args}\n{output}"
+        found, output = finish(self.start(*args))
+        assert found == status, f"{args}\n{output}"
         return output
+
+    def put(self, name: str, text: str) -> None:
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(text)
+
+    def texts(self, folder: str) -> dict[str, str]:
+        """Every file under a folder, hidden ones too."""
+        top = self.folder / folder
+        return {path.relative_to(top).as_posix(): path.read_text() for path in top.rglob("*") if path.is_file()}
+
+    def litter(self) -> list[Path]:
+        """Locks, stages and temporary files."""
+        return [*self.folder.rglob(".rawflow-*"), *self.spills.iterdir()]
+
+    def job_of(self, sources: dict[str, Node], sinks: dict[str, Node], name: str = "job.yaml") -> str:
+        self.put(name, json.dumps({"sources": sources, "sinks": sinks}))
+        return name
 
     def job(self, tables: Iterable[str], step: Node | None = None, /, **sink: Any) -> str:
         """Writes a job from NAME.arrow for each table, through the step if there is one, to out.arrow."""

@@ -15,7 +15,7 @@ import pytest
 
 import reference
 import tables
-from driver import TINY, Rawflow
+from driver import TINY, Rawflow, finish, node
 from reference import Key, assert_same
 
 
@@ -71,6 +71,31 @@ def test_racing_writes_lose_nothing(rawflow: Rawflow, rng: Random, modes: list[s
     assert_same(reference.sort(rawflow.read("out.arrow"), [Key("id")]), rows)
     rawflow.call("convert", "out.arrow", "back.arrow")
     assert_same(rawflow.read("back.arrow"), rows)
+
+
+@pytest.mark.parametrize(
+    ("path", "mode"), [("out/{k}.csv", "append"), ("out/{k}_{#}.csv", "append"), ("out/{k}_{#}.csv", "create_always")]
+)
+def test_racing_runs_on_one_set_take_turns(rawflow: Rawflow, path: str, mode: str) -> None:
+    jobs, rows = [], []
+    for run in range(6):
+        rows.append(sorted(f"{run},{number},{number % 20}" for number in range(40 + 20 * run)))
+        rawflow.put(f"{run}.csv", "\n".join(["run,number,k", *rows[run]]))
+        sink = node("dsv", path, "t", write=mode, **({"rollover": {"rows": 2}} if "#" in path else {}))
+        jobs.append(rawflow.job_of({"t": node("dsv", f"{run}.csv")}, {"out": sink}, f"{run}.yaml"))
+    outcomes = [finish(process) for process in [rawflow.start("run", job) for job in jobs]]
+    assert not any(status for status, _ in outcomes), outcomes
+    found = sorted(line for text in rawflow.texts("out").values() for line in text.split()[1:])
+    assert found in ([sorted(row for own in rows for row in own)] if mode == "append" else rows)
+    assert not rawflow.litter()
+
+
+def test_racing_retries_commit_once(rawflow: Rawflow) -> None:
+    rawflow.put("in.csv", "id\n1\n")
+    job = rawflow.job_of({"t": node("dsv", "in.csv")}, {"out": node("dsv", "out/{id}.csv", "t", write="append")})
+    outcomes = [finish(process) for process in [rawflow.start("run", job, "--run-id=same") for _ in range(4)]]
+    assert not any(status for status, _ in outcomes), outcomes
+    assert rawflow.texts("out") == {"1.csv": "id\n1\n"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds open files in /proc")
