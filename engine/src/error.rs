@@ -24,8 +24,6 @@ pub enum ErrorKind {
     ClosedPipe,
     /// Types guessed from a file's first rows will not do. The engine answers by looking at every row.
     WrongGuess,
-    /// A source with `once` has no file at all, and no other has a new one. What reads it is left out.
-    NothingToRead,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

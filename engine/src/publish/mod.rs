@@ -9,7 +9,7 @@ mod stage;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -26,6 +26,16 @@ use crate::{Error, Log, Result, platform};
 
 /// Held in each folder for the moment of publishing, since two paths with different locks may name one file.
 const TURN: &str = ".rawflow-turn.lock";
+
+fn take_turn(path: &Path) -> Result<Lock> {
+    Lock::take(path, "", &mut Vec::new(), Log { quiet: true, ..Log::default() })
+        .map_err(|error| Error::io("lock", path, &error))
+}
+
+/// Those beside these locks that are held, or were when a run was cut short.
+fn turns<T>(locks: &BTreeMap<PathBuf, T>) -> BTreeSet<PathBuf> {
+    locks.keys().map(|lock| folder_of(lock).join(TURN)).filter(|turn| turn.exists()).collect()
+}
 
 /// A run's locks and outputs. Dropping it unpublished removes the outputs, and the folders made for them.
 #[derive(Default)]
@@ -45,10 +55,9 @@ impl Publisher {
         // Every run takes its locks in the same order, so no two wait for each other.
         let named = |(target, place): (Target, _)| Some((Lock::path_for(target.files()?), (target.to_string(), place)));
         let (mut wanted, mut publisher) = (BTreeMap::from_iter(targets.filter_map(named)), Self::default());
-        let turns =
-            BTreeSet::from_iter(wanted.keys().map(|lock| folder_of(lock).join(TURN)).filter(|turn| turn.exists()));
+
         // A run that was publishing in one of the folders may have written the same files by another path.
-        for stage in turns.iter().flat_map(|turn| journal::stages_in(folder_of(turn))) {
+        for stage in turns(&wanted).iter().flat_map(|turn| journal::stages_in(folder_of(turn))) {
             wanted
                 .entry(stage.with_extension("lock"))
                 .or_insert((folder_of(&stage).display().to_string(), String::new()));
@@ -87,7 +96,9 @@ impl Publisher {
         stale
             .iter()
             .try_for_each(|stage| fs::remove_dir_all(stage).map_err(|error| Error::io("remove", stage, &error)))?;
-        turns.iter().for_each(|turn| drop(Lock::take(turn, "", &mut Vec::new(), Log { quiet: true, ..log })));
+        for turn in turns(&wanted) {
+            drop(take_turn(&turn));
+        }
         if !stale.is_empty() {
             log.notice(format_args!("an earlier run was cut short: {}", done.unwrap_or("removed its temporary files")));
         }
@@ -160,12 +171,7 @@ impl Publisher {
         let local =
             |entry: &Entry| if let Folder::Local(folder) = &entry.folder { Some(folder.join(TURN)) } else { None };
         let (wanted, mut turns) = (BTreeSet::from_iter(entries.iter().filter_map(local)), Vec::new());
-        let take_turns = || {
-            wanted.iter().try_for_each(|turn| {
-                let lock = Lock::take(turn, "", &mut Vec::new(), Log { quiet: true, ..Log::default() });
-                lock.map(|lock| turns.push(lock)).map_err(|error| Error::io("lock", turn, &error))
-            })
-        };
+        let take_turns = || wanted.iter().try_for_each(|turn| take_turn(turn).map(|lock| turns.push(lock)));
         Journal::new(entries).commit(take_turns).map_err(|Failure { error, is_pending }| {
             turns.iter().filter(|_| is_pending).for_each(|turn| turn.litter.keep());
             self.stages.values().filter(|_| is_pending).for_each(|stage| stage.litter.keep());

@@ -53,15 +53,14 @@ impl Progress {
         }
         for named in job.sources.iter().filter(|source| source.kind.reads_once()) {
             let (mut source, at_path) = (named.kind.clone(), |error: Error| error.at(named.options.place_of("path")));
+            source.usual_columns = self.record.columns(&named.name);
             // A landing folder is often empty.
             let files = source.find_if_there(&job.folder).map_err(at_path)?;
-            if files.is_empty() && !self.record.has_read(&named.name) {
+            if files.is_empty() && source.usual_columns.is_none() {
                 source.find(&job.folder).map_err(at_path)?;
             }
             let landing = self.record.landing(&named.name, files, &job.folder).map_err(at_path)?;
-            source.is_spent = landing.new.is_empty();
-            let files = if source.is_spent { Vec::from_iter(landing.old.clone()) } else { landing.new.clone() };
-            source.chosen = Some(Found::fetch(files, &job.folder, spools).map_err(at_path)?);
+            source.chosen = Some(Found::fetch(landing.new.clone(), &job.folder, spools).map_err(at_path)?);
             self.landings.push((named.name.clone(), landing, source));
         }
         Ok(true)
@@ -70,7 +69,6 @@ impl Progress {
     /// Has the sources read only their new files.
     pub fn restrict(&self, planner: &mut Planner) {
         planner.sources.extend(self.landings.iter().map(|(name, _, source)| (name.clone(), source.clone())));
-        planner.has_nothing_new = self.landings.iter().all(|(.., source)| source.is_spent);
     }
 
     /// Without a new file a sink does not run, since it would replace its output with no rows.
@@ -81,9 +79,9 @@ impl Progress {
                 planner.tables.get(name).is_some_and(|own| tables.iter().any(|it| it.is_same_source(own)))
             };
             let mut landings = self.landings.iter().filter(|(name, ..)| is_read(name)).peekable();
-            let is_idle = landings.peek().is_some() && landings.all(|(.., source)| source.is_spent);
+            let is_idle = landings.peek().is_some() && landings.all(|(_, landing, _)| landing.new.is_empty());
             if let (true, End::Sink(sink, _)) = (is_idle, &task.end) {
-                planner.note_idle(&sink.name);
+                planner.notices.push(format!("{}: there is no new file, so nothing was done", sink.name));
             }
             !is_idle
         });
@@ -91,8 +89,8 @@ impl Progress {
 
     /// Adds the record to the run's outputs.
     pub fn stage(&mut self, planner: &Planner, publisher: &mut Publisher) -> Result<()> {
-        for (name, landing, _) in self.landings.iter().filter(|(name, ..)| planner.tables.contains_key(name)) {
-            self.record.add(name, landing);
+        for (name, landing, _) in &self.landings {
+            planner.tables.get(name).into_iter().for_each(|table| self.record.add(name, landing, &table.schema));
         }
         self.record.stage(&self.place, publisher)
     }

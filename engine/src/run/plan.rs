@@ -51,8 +51,6 @@ pub(super) struct Planner<'a> {
     pub notices: Vec<String>,
     /// The files that sinks of the latest attempt merge into, each with its name.
     pub targets_read: Vec<(String, Arc<Table>)>,
-    /// Whether no source with `once` has a new file.
-    pub has_nothing_new: bool,
     /// How each table is opened. A source that is put here first is opened this way.
     pub sources: HashMap<String, Source>,
     /// `None` while a step is being planned.
@@ -79,7 +77,7 @@ impl<'a> Planner<'a> {
             tables: IndexMap::new(),
             notices: Vec::new(),
             targets_read: Vec::new(),
-            has_nothing_new: false,
+
             sources: HashMap::new(),
             steps: HashMap::new(),
         })
@@ -106,9 +104,6 @@ impl<'a> Planner<'a> {
     pub fn source(&mut self, name: &str, source: &Named<Source>) -> Result<LogicalPlan> {
         if !self.tables.contains_key(name) {
             let kind = self.sources.entry(name.into()).or_insert_with(|| source.kind.clone());
-            if self.has_nothing_new && kind.chosen.as_ref().is_some_and(Vec::is_empty) {
-                return Err(Error::new(ErrorKind::NothingToRead, "there is no new file"));
-            }
             let table = Table::open(kind, &self.job.folder, &self.opening)
                 .map_err(|error| error.at(source.options.place_of("path")))?;
             self.log.within(source.log).debug(|| format!("{name}: {table:?}: {}", columns_of(&table.schema)));
@@ -196,21 +191,6 @@ impl<'a> Planner<'a> {
         self.session.physical_plan(&plan).await.map_err(|error| error.at(&step.options.place))
     }
 
-    pub fn note_idle(&mut self, name: &str) {
-        self.notices.push(format!("{name}: there is no new file, so nothing was done"));
-    }
-
-    fn unless_idle<T>(&mut self, planned: Result<T>, name: &str) -> Result<Option<T>> {
-        match planned {
-            Err(error) if error.kind == ErrorKind::NothingToRead => {
-                self.steps.retain(|_, plan| plan.is_some());
-                self.note_idle(name);
-                Ok(None)
-            }
-            planned => planned.map(Some),
-        }
-    }
-
     /// Every assertion, then every sink that is to run.
     pub async fn tasks(&mut self, options: &RunOptions) -> Result<Vec<Task<'a>>> {
         let (job, mut tasks, mut targets) = (self.job, Vec::new(), HashMap::new());
@@ -218,11 +198,7 @@ impl<'a> Planner<'a> {
         self.targets_read.clear();
         for step in job.steps.iter().filter(|_| !options.schema_only) {
             if let Step::Assert { message, .. } = &step.kind {
-                let plan = self.step_plan(step).await;
-                tasks.extend(
-                    self.unless_idle(plan, &step.name)?
-                        .map(|plan| Task { plan, end: End::Assertion(step, message.as_deref()) }),
-                );
+                tasks.push(Task { plan: self.step_plan(step).await?, end: End::Assertion(step, message.as_deref()) });
             }
         }
         for sink in options.sinks(job) {
@@ -231,8 +207,7 @@ impl<'a> Planner<'a> {
             if let Some(other) = targets.insert(target.identity(), &sink.name) {
                 return Err(at_path(Error::invalid(format!("{other} and {} both write {target}", sink.name))));
             }
-            let task = self.sink(sink, options.schema_only).await;
-            tasks.extend(self.unless_idle(task, &sink.name)?.flatten());
+            tasks.extend(self.sink(sink, options.schema_only).await?);
         }
         // Only a look at the first rows on stdout may rest on a guess that no scan will put to the test.
         if self.tables.values().any(|table| table.is_guess)

@@ -35,8 +35,7 @@ pub(super) fn prune(
     }
     read.extend(job.path.iter().flat_map(|path| Found::Local(path.clone()).identities()));
     let is_running = |sink: &Named<Sink>| running.iter().any(|other| std::ptr::eq(*other, sink));
-    let others =
-        job.sinks.iter().filter(|other| !(other.kind.prunes && is_running(other)));
+    let others = job.sinks.iter().filter(|other| !(other.kind.prunes && is_running(other)));
     let others = others.filter_map(|other| Some(other.kind.target(&job.folder).ok()?.files()?.matcher()));
     let others = Vec::from_iter(others);
     for name in writing.listing.names(&files.template) {

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::Path;
 
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use crate::names::fold;
 use crate::platform::Stamp;
 use crate::publish::{Action, Change, Publisher, digest, state_folder};
 use crate::source::Found;
@@ -30,16 +32,21 @@ pub(super) struct Record {
     version: u32,
     #[serde(default)]
     pub runs: BTreeSet<String>,
-    /// By source, and then by file.
     #[serde(default)]
-    read: BTreeMap<String, BTreeMap<String, Print>>,
+    sources: BTreeMap<String, Read>,
+}
+
+/// What has been read from one source.
+#[derive(Default, Serialize, Deserialize)]
+struct Read {
+    /// Names and Arrow types, for a run in which the source has no file.
+    columns: Vec<(String, String)>,
+    files: BTreeMap<String, Print>,
 }
 
 /// The files of a source with `once`.
 pub(super) struct Landing {
     pub new: Vec<Found>,
-    /// One that was read before, to take the columns from.
-    pub old: Option<Found>,
     prints: Vec<(String, Print)>,
 }
 
@@ -102,7 +109,7 @@ impl Record {
 
     /// Sorts a source's files into those that were read and those that were not.
     pub fn landing(&self, source: &str, files: Vec<Found>, folder: &Path) -> Result<Landing> {
-        let mut landing = Landing { new: Vec::new(), old: None, prints: Vec::new() };
+        let mut landing = Landing { new: Vec::new(), prints: Vec::new() };
         for file in files {
             // Two spellings of a path, as two parameters may give, are one file.
             let name = match &file {
@@ -112,11 +119,11 @@ impl Record {
                 }
                 remote => remote.name(folder),
             };
-            let known = self.read.get(&crate::names::fold(source)).and_then(|files| files.get(&name));
+            let known = self.sources.get(&fold(source)).and_then(|read| read.files.get(&name));
             let print = Print::of(&file, known)?;
             match known.map(|known| known.is_same(&print)) {
                 None => landing.new.push(file),
-                Some(true) => landing.old = Some(file),
+                Some(true) => {}
                 Some(false) => {
                     return Err(Error::failed(format!("{name} has changed since this job read it"))
                         .help("put the file back as it was, or give it a new name to have all of it read again"));
@@ -127,12 +134,21 @@ impl Record {
         Ok(landing)
     }
 
-    pub fn has_read(&self, source: &str) -> bool {
-        self.read.contains_key(&crate::names::fold(source))
+    /// Those of the last files that were read, if any were.
+    pub fn columns(&self, source: &str) -> Option<SchemaRef> {
+        let field = |(name, data_type): &(String, String)| Some(Field::new(name, data_type.parse().ok()?, true));
+        Some(
+            Schema::new(self.sources.get(&fold(source))?.columns.iter().map(field).collect::<Option<Vec<_>>>()?).into(),
+        )
     }
 
-    pub fn add(&mut self, source: &str, landing: &Landing) {
-        self.read.entry(crate::names::fold(source)).or_default().extend(landing.prints.iter().cloned());
+    pub fn add(&mut self, source: &str, landing: &Landing, columns: &Schema) {
+        if !landing.prints.is_empty() {
+            let read = self.sources.entry(fold(source)).or_default();
+            read.columns =
+                columns.fields().iter().map(|field| (field.name().clone(), field.data_type().to_string())).collect();
+            read.files.extend(landing.prints.iter().cloned());
+        }
     }
 
     pub fn stage(&self, place: &Files, publisher: &mut Publisher) -> Result<()> {

@@ -77,7 +77,9 @@ impl<'a> Planner<'a> {
         }
         let file = if sink.mode.adds() { listing.open(files, series, number, self.opening.spools)? } else { None };
         let model = file.map_or(Ok(None), |file| sink.existing(file));
-        if is_keyed { Ok(model.ok().flatten().filter(|model| model.columns_from(columns).is_ok())) } else { model }
+        let has_keys = |model: &Existing| sink.sort_by.is_empty() || model.has_keys_like(&sink.sort_by);
+        let is_alike = |model: &Existing| model.columns_from(columns).is_ok() && has_keys(model);
+        if is_keyed { Ok(model.ok().flatten().filter(is_alike)) } else { model }
     }
 
     /// `None` if a run for schemas alone has nothing to do for it.

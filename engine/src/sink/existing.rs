@@ -83,7 +83,9 @@ impl Existing {
             None => !types::are_alike(&types::plain(stored.data_type()), &types::plain(own.data_type())),
         };
         match self.raw.iter().flat_map(|raw| raw.schema.fields()).zip(schema.fields()).find(differs) {
-            Some((stored, own)) => Err(self.mismatch(own.name(), own.data_type(), stored.data_type())),
+            Some((stored, own)) => Err(self.mismatch(own.name(), own.data_type(), stored.data_type()).help(
+                "the rows take the types of the last file by name, and all files must agree: declare the column",
+            )),
             None => Ok(()),
         }
     }
@@ -98,6 +100,12 @@ impl Existing {
     pub fn notice(&self) -> Option<String> {
         let was_interrupted = self.raw.as_ref().is_some_and(|raw| raw.was_interrupted);
         was_interrupted.then(|| format!("{}: an earlier append did not finish, and added no rows", self.path.shown))
+    }
+
+    /// Whether it is sorted by these keys, as a job spells them, and perhaps by more.
+    pub fn has_keys_like(&self, written: &[SortKey]) -> bool {
+        let resolved = self.raw.as_ref().map(|raw| crate::order::resolve(written, &raw.schema));
+        resolved.is_none_or(|keys| keys.is_ok_and(|keys| self.keys(&keys).is_ok()))
     }
 
     /// The file's keys after this write. `wanted` are those of `sort_by`.

@@ -168,6 +168,9 @@ trait Encoding: Send + Sync + 'static {
 
 /// The half that belongs to one file. It is given each encoded batch in turn.
 trait Framing<T>: Send + 'static {
+    /// Whether `final_size` can be well above the truth, so that more rows may fit once these are written.
+    const OVERESTIMATES: bool = false;
+
     fn write(&mut self, encoded: T, output: &mut Output) -> Result<()>;
 
     /// The most that the file would have if it ended after this batch. It has `written` bytes so far.

@@ -201,6 +201,8 @@ impl RowGroups {
 }
 
 impl Framing<Leaves> for RowGroups {
+    const OVERESTIMATES: bool = true;
+
     fn write(&mut self, (batch, leaves): Leaves, output: &mut Output) -> Result<()> {
         if self.rows == 0 {
             self.open_group(&batch)?;

@@ -128,7 +128,8 @@ impl<E: Encoding> Series<E> {
             let count = fitting.as_ref().map_or(0, |(count, _)| *count);
             fitting.map(|(_, encoded)| file.framing.write(encoded, &mut file.output)).transpose()?;
             (file.rows, batch) = (file.rows + count as u64, batch.slice(count, batch.num_rows() - count));
-            if count as u64 == room || batch.num_rows() > 0 {
+            let may_take_more = E::Framing::OVERESTIMATES && count as u64 > file.rows / 256;
+            if count as u64 == room || (batch.num_rows() > 0 && !may_take_more) {
                 self.usual_rows = file.rows as usize;
                 self.close(set, file)?;
             } else {

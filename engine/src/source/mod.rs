@@ -58,8 +58,8 @@ pub(crate) struct Source {
     format: Arc<dyn Format>,
     /// The files to read, in the place of all that `paths` name.
     pub chosen: Option<Vec<InputPath>>,
-    /// Whether they are only there to give the table its columns.
-    pub is_spent: bool,
+    /// The table's columns if there is no file.
+    pub usual_columns: Option<SchemaRef>,
 }
 
 /// The options of every file source.
@@ -90,12 +90,12 @@ impl Source {
         let at_path = |error: Error| error.at(options.node.place_of("path"));
         paths.iter().try_for_each(|path| Url::parse(path).map(drop)).map_err(at_path)?;
         let format = Arc::new(format(options, paths.first().map_or("", String::as_str))?);
-        Ok(Self { paths, shared: options.take()?, format, chosen: None, is_spent: false })
+        Ok(Self { paths, shared: options.take()?, format, chosen: None, usual_columns: None })
     }
 
     pub fn of_raw_file(file: InputPath) -> Self {
         let (shared, format) = (SharedOptions::default(), Arc::new(raw::Raw::default()));
-        Self { paths: Vec::new(), shared, format, chosen: Some(vec![file]), is_spent: false }
+        Self { paths: Vec::new(), shared, format, chosen: Some(vec![file]), usual_columns: None }
     }
 
     pub fn reads_once(&self) -> bool {

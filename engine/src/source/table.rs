@@ -130,8 +130,11 @@ impl Table {
             }
             fields.push(Field::new(name, DataType::Utf8, true));
         }
-        files.retain(|_| !source.is_spent);
-        let schema = Arc::new(Schema::new(fields));
+        let (usual, mut undeclared) = (source.usual_columns.clone().filter(|_| files.is_empty()), opened.undeclared);
+        if let Some(usual) = &usual {
+            undeclared = names::of(usual).map(|name| Undeclared { name: name.into(), is_blank: true }).collect();
+        }
+        let schema = usual.unwrap_or_else(|| Arc::new(Schema::new(fields)));
         let sorted_by = if files.is_empty() { &[][..] } else { &source.shared.sorted_by };
         Ok(Self {
             format: source.format.name(),
@@ -140,10 +143,10 @@ impl Table {
             files,
             file_column: source.shared.file_column.as_ref().map(|_| schema.fields().len() - 1),
             schema,
-            undeclared: opened.undeclared,
+            undeclared,
             is_guess: opened.is_guess,
             is_sampled: opened.is_sampled,
-            notices: if source.is_spent { Vec::new() } else { opened.notices },
+            notices: opened.notices,
             rows_read: Arc::default(),
         })
     }

@@ -78,6 +78,9 @@ impl Visitor for Survey {
     }
 
     fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<Error> {
+        if select.projection.is_empty() {
+            return refuse("this query selects no column", "start it with `select *`");
+        }
         for item in &select.projection {
             match item {
                 SelectItem::Wildcard(_) => self.mentions.bare.insert("*".into()),

@@ -28,9 +28,7 @@ pub(super) fn without_secrets(error: &Error) -> String {
         None => error.to_string(),
     };
     // A key that was put in the place of a file's name is quoted back.
-    for (name, value) in
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-    {
+    for (name, value) in super::variables() {
         let is_secret =
             value.contains("private_key") || ["KEY", "SECRET", "TOKEN"].iter().any(|word| name.contains(word));
         if is_secret && value.len() >= 16 {

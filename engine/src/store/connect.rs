@@ -104,10 +104,35 @@ fn connect(url: &Url) -> object_store::Result<Arc<dyn ObjectStore>> {
     })
 }
 
+/// object_store panics on these slips.
+fn check_variables(cloud: Cloud) -> Result<()> {
+    let prefix = match cloud {
+        Cloud::S3 => "AWS_",
+        Cloud::Azure => "AZURE_",
+        Cloud::Google => "GOOGLE_",
+    };
+    for (name, value) in super::variables().filter(|(name, _)| name.starts_with(prefix)) {
+        let is_url =
+            ["AWS_ENDPOINT", "AZURE_STORAGE_ENDPOINT", "GOOGLE_BASE_URL"].iter().any(|start| name.starts_with(start));
+        let problem = match () {
+            () if is_url && !value.is_empty() && !value.starts_with("http://") && !value.starts_with("https://") => {
+                "must start with http:// or https://"
+            }
+            () if value.contains(char::is_control) && !value.starts_with('{') => {
+                "holds a line end or another control character"
+            }
+            () => continue,
+        };
+        return Err(Error::failed(format!("the environment variable {name} {problem}")));
+    }
+    Ok(())
+}
+
 pub(super) fn client(url: &Url) -> Result<Arc<dyn ObjectStore>> {
     static CLIENTS: Mutex<BTreeMap<Url, Arc<dyn ObjectStore>>> = Mutex::new(BTreeMap::new());
     let (mut clients, bucket) = (CLIENTS.lock(), url.with_key(""));
     if !clients.contains_key(&bucket) {
+        check_variables(url.cloud)?;
         clients.insert(bucket.clone(), connect(url).map_err(|error| url.failure("connect to", &error))?);
     }
     Ok(clients[&bucket].clone())

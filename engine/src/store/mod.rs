@@ -40,6 +40,11 @@ pub(crate) struct Object {
     pub tag: Option<String>,
 }
 
+/// Those of the environment that are text.
+fn variables() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+}
+
 impl fmt::Display for Url {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let scheme = SCHEMES.iter().find(|(_, cloud)| *cloud == self.cloud).map_or("", |(scheme, _)| scheme);

@@ -81,6 +81,11 @@ impl Field {
     fn print(&self, values: &ArrayRef) -> Result<StringArray> {
         let print =
             |values: &ArrayRef| Ok(Printable::new(values, &Style::with_pattern(self.pattern.clone()))?.into_text());
+        if let DataType::Decimal128(_, 1..) = values.data_type() {
+            // Tomorrow's rows may give an undeclared column more decimals, and a key must keep its file.
+            let texts: StringArray = print(values)?;
+            return Ok(texts.iter().map(|text| Some(text?.trim_end_matches('0').trim_end_matches('.'))).collect());
+        }
         if self.pattern.is_none() || *values.data_type() != DataType::Date32 {
             return print(values);
         }
