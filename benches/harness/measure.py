@@ -65,7 +65,9 @@ def measure(workload: Workload, inputs: Inputs, contenders: Sequence[Contender],
         racing = _without_outrun([result for result in racing if not result.problem])
 
     best = {result.form.contender: result for result in results if result.problem}
-    best |= {result.form.contender: result for result in sorted(racing, key=lambda r: r.seconds, reverse=True)}
+    # A form that was dropped still counts, in case the one that outran it was only lucky once.
+    sound = sorted((result for result in results if not result.problem), key=lambda r: r.seconds, reverse=True)
+    best |= {result.form.contender: result for result in sound}
     for result in results:
         outcome = result.problem or f"{result.seconds:.3f} s, median of {len(result.times)}"
         print(f"  {result.form.contender} {result.form.name}: {outcome}", file=sys.stderr)
