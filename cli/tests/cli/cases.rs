@@ -24,10 +24,14 @@ macro_rules! files {
 files!(
     bad_input,
     commands,
+    file_modes,
+    file_names,
+    file_series,
     files,
     job,
     job_errors,
     merge_join,
+    once,
     reading,
     sorting,
     sql,
@@ -56,7 +60,7 @@ impl Line<'_> {
     }
 
     fn is_expectation(&self) -> bool {
-        !matches!(self.word, "==" | "put" | "stdin" | "env" | "$" | "sql")
+        !matches!(self.word, "==" | "put" | "remove" | "stdin" | "env" | "$" | "sql")
     }
 }
 
@@ -135,6 +139,7 @@ fn faults(expectations: &[Line], outcome: &Outcome, mut files: Tree, after: &Tre
                 let made = after.get(&path).cloned().flatten().filter(|_| line.word == "made");
                 files.insert(path, made.or(Some(text)));
             }
+            "gone" => require(files.remove(&line.path_and_text().0).is_some()),
             other => panic!("line {}: unknown word {other}", line.number),
         }
     }
@@ -184,6 +189,7 @@ fn run_case(file: &str, lines: &[Line]) -> bool {
                 let (path, text) = line.path_and_text();
                 sandbox.put(&path, text);
             }
+            "remove" => std::fs::remove_file(sandbox.path(line.rest)).unwrap(),
             "stdin" => stdin = line.text(),
             "env" => env.push(line.rest.split_once('=').unwrap()),
             _ => {}

@@ -6,6 +6,7 @@ mod compressed;
 mod damage;
 mod examples;
 mod fan_out;
+mod file_sets;
 mod large;
 mod order;
 #[cfg(unix)]
