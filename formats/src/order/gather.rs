@@ -40,35 +40,70 @@ pub fn concatenated(parts: &[Part], width: usize) -> Result<RecordBatch> {
     Ok(whole?.batch())
 }
 
-fn sort(parts: &[Part], width: usize, limit: usize) -> Result<Part> {
+/// The keys' columns end to end, and the numbers of their rows in order.
+fn order(parts: &[Part]) -> Result<(Vec<Column>, Vec<u32>)> {
     let (rows, keys) = (rows_of(parts), &parts[0].block.keys);
     if rows >= sort::MOST_ROWS {
         return Err(Error::new(format!("a batch of {rows} rows is too large to sort")));
     }
     let columns = keys.iter().map(|key| Ok(concat(parts, key.column)?.into_key())).collect::<Result<Vec<_>>>()?;
-    let mut order = sort::order(&Vec::from_iter(columns.iter().zip(keys.iter().map(|key| key.options))), rows);
-    order.truncate(limit);
-    part(&parts[0], width, order.len(), |column| match keys.iter().position(|key| key.column == column) {
-        Some(key) => columns[key].take(&order, false),
-        None => concat(parts, column)?.take(&order, false),
+    let order = sort::order(&Vec::from_iter(columns.iter().zip(keys.iter().map(|key| key.options))), rows);
+    Ok((columns, order))
+}
+
+fn gather(parts: &[Part], width: usize, keys: &[Column], order: &[u32]) -> Result<Part> {
+    part(&parts[0], width, order.len(), |column| {
+        match parts[0].block.keys.iter().position(|key| key.column == column) {
+            Some(key) => keys[key].take(order, false),
+            None => concat(parts, column)?.take(order, false),
+        }
     })
+}
+
+/// The rows in this order as stretches of the parts, if those are long enough to be worth copying whole.
+fn stretches(parts: &[Part], order: &[u32]) -> Option<Vec<Part>> {
+    const WORTH_COPYING: usize = 24;
+    let breaks = order.iter().zip(&order[1..]).filter(|(row, next)| **row + 1 != **next).count();
+    if (breaks + 1) * WORTH_COPYING > order.len() {
+        return None;
+    }
+    let ends =
+        Vec::from_iter(parts.iter().scan(0, |end, part| Some(*end + part.rows.len()).inspect(|next| *end = *next)));
+    let mut stretches = Vec::new();
+    for rows in order.chunk_by(|row, next| row + 1 == *next) {
+        let (mut at, stop) = (rows[0] as usize, rows[0] as usize + rows.len());
+        while at < stop {
+            let number = ends.partition_point(|&end| end <= at);
+            let (Part { block, rows }, count) = (&parts[number], ends[number].min(stop) - at);
+            let start = rows.end - (ends[number] - at);
+            stretches.push(Part { block: block.clone(), rows: start..start + count });
+            at += count;
+        }
+    }
+    Some(stretches)
 }
 
 /// The first `limit` rows by their keys. Ties keep their order.
 pub fn sorted(parts: &[Part], width: usize, limit: usize) -> Result<RecordBatch> {
-    Ok(sort(parts, width, limit)?.batch())
+    let (keys, order) = order(parts)?;
+    Ok(gather(parts, width, &keys, &order[..limit.min(order.len())])?.batch())
 }
 
 /// As [`sorted`], for rows that are yet to be merged: long texts stay in the buffers of `parts`, and keep those alive.
 pub fn sorted_run(parts: &[Part]) -> Result<Part> {
-    sort(parts, parts[0].block.columns.len(), usize::MAX)
+    let (keys, order) = order(parts)?;
+    gather(parts, parts[0].block.columns.len(), &keys, &order)
 }
 
 /// As [`sorted`], for parts that are each in order.
 pub fn merged(parts: &[Part], width: usize) -> Result<RecordBatch> {
-    match Part::follow_on(parts) {
-        true => concatenated(parts, width),
-        false => sorted(parts, width, usize::MAX),
+    if Part::follow_on(parts) {
+        return concatenated(parts, width);
+    }
+    let (keys, order) = order(parts)?;
+    match stretches(parts, &order) {
+        Some(stretches) => concatenated(&stretches, width),
+        None => Ok(gather(parts, width, &keys, &order)?.batch()),
     }
 }
 

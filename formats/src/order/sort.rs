@@ -13,6 +13,9 @@ use super::column::{Column, Values};
 /// The bytes of a text that one round sorts by. With a length and a row's number they fill 128 bits.
 const TEXT_STEP: usize = 12;
 
+/// Keys of up to this many bits are sorted by counting, with counts that fit the cache.
+const COUNTED_BITS: u32 = 17;
+
 pub(super) const MOST_ROWS: usize = 1 << 28;
 
 enum Level<'a> {
@@ -121,6 +124,19 @@ impl<'a> Levels<'a> {
     }
 }
 
+/// Sorts words that have few values above their lowest `shift` bits, by counting those. Ties keep their order.
+fn count_into(sorted: &mut Vec<u64>, words: impl ExactSizeIterator<Item = u64> + Clone, shift: u32, bits: u32) {
+    let mut places = vec![0_u32; 1 << bits];
+    words.clone().for_each(|word| places[(word >> shift) as usize] += 1);
+    places.iter_mut().fold(0, |before, place| before + std::mem::replace(place, before));
+    sorted.resize(words.len(), 0);
+    for word in words {
+        let place = &mut places[(word >> shift) as usize];
+        sorted[*place as usize] = word;
+        *place += 1;
+    }
+}
+
 /// Calls `found` with each stretch of two or more items that are alike.
 fn each_tie<T: Copy>(items: &[T], is_alike: impl Fn(T, T) -> bool, mut found: impl FnMut(Range<usize>)) {
     let mut start = 0;
@@ -151,10 +167,15 @@ pub(super) fn order(keys: &[(&Column, SortOptions)], rows: usize) -> Vec<u32> {
         };
         match levels.get(level) {
             None => {}
-            Some(Level::Words(all, _)) => {
+            Some(Level::Words(all, used)) => {
+                let word = |row: u32| all[row as usize] << row_bits | u64::from(row);
                 words.clear();
-                words.extend(tied.iter().map(|&row| all[row as usize] << row_bits | u64::from(row)));
-                words.sort_unstable();
+                if *used <= COUNTED_BITS && tied.len() >= 256.max(1 << used >> 2) {
+                    count_into(&mut words, tied.iter().map(|&row| word(row)), row_bits, *used);
+                } else {
+                    words.extend(tied.iter().map(|&row| word(row)));
+                    words.sort_unstable();
+                }
                 tied.iter_mut().zip(&words).for_each(|(row, word)| *row = (word & ((1 << row_bits) - 1)) as u32);
                 if level + 1 < levels.len() {
                     each_tie(&words, |one, other| (one ^ other) >> row_bits == 0, |tie| push(tie, level + 1, 0));
