@@ -173,6 +173,10 @@ impl Format for Dsv {
         Ability::Appends
     }
 
+    fn time_zone(&self) -> Option<chrono_tz::Tz> {
+        self.dialect.style.time_zone
+    }
+
     fn check(&self, schema: &SchemaRef) -> Result<()> {
         Encoder::new(&self.dialect, schema, Level::best()).preamble().map(drop).map_err(Error::from)
     }

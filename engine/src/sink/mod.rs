@@ -137,6 +137,11 @@ enum Ability {
 trait Format: Debug + Send + Sync {
     fn ability(&self) -> Ability;
 
+    /// The zone in which it shows instants, if that is not UTC.
+    fn time_zone(&self) -> Option<chrono_tz::Tz> {
+        None
+    }
+
     /// Refuses, before anything is written, what would fail for any rows.
     fn check(&self, _: &SchemaRef) -> Result<()> {
         Ok(())
@@ -199,10 +204,11 @@ impl Sink {
         let path =
             Template::parse(text.as_deref().unwrap_or("-")).map_err(|error| error.at(options.node.place_of("path")))?;
         let given: SharedOptions = options.take()?;
+        let format = Arc::new(format(options, &path.spelt(false))?);
         let sink = Self {
-            format: Arc::new(format(options, &path.spelt(false))?),
+            path: path.in_zone(format.time_zone()),
+            format,
             from,
-            path,
             columns: given.columns,
             tags: given.tags,
             enabled: given.enabled.unwrap_or(true),

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder, TimestampMicrosecondArray};
 use arrow::datatypes::DataType;
+use chrono_tz::Tz;
 use rawflow_formats::text::print::Printable;
 use rawflow_formats::text::{Pattern, Style};
 
@@ -22,6 +23,7 @@ const EMPTY: &str = "__EMPTY__";
 pub(crate) struct Field {
     pub column: String,
     pub pattern: Option<Pattern>,
+    zone: Option<Tz>,
 }
 
 #[derive(Debug, Clone)]
@@ -79,8 +81,8 @@ impl Field {
     }
 
     fn print(&self, values: &ArrayRef) -> Result<StringArray> {
-        let print =
-            |values: &ArrayRef| Ok(Printable::new(values, &Style::with_pattern(self.pattern.clone()))?.into_text());
+        let style = Style { time_zone: self.zone, ..Style::with_pattern(self.pattern.clone()) };
+        let print = |values: &ArrayRef| Ok(Printable::new(values, &style)?.into_text());
         if let DataType::Decimal128(_, 1..) = values.data_type() {
             // Tomorrow's rows may give an undeclared column more decimals, and a key must keep its file.
             let texts: StringArray = print(values)?;
@@ -129,7 +131,7 @@ impl Segment {
 
 fn parse_field(text: &str) -> Result<Vec<Token>> {
     let (name, format) = text.split_once(':').map_or((text, None), |(name, format)| (name, Some(format)));
-    let field = |pattern| Token::Field(Field { column: name.trim().into(), pattern });
+    let field = |pattern| Token::Field(Field { column: name.trim().into(), pattern, zone: None });
     match (name.trim(), format) {
         ("@table", None) => Ok(vec![Token::Table]),
         ("#", format) => match format.map_or(Ok(1), str::parse) {
@@ -138,9 +140,15 @@ fn parse_field(text: &str) -> Result<Vec<Token>> {
         },
         ("", _) => Err(Error::invalid("a field in the path has no name")),
         (_, None) => Ok(vec![field(None)]),
+        (_, Some(format)) if !format.contains('%') => Err(Error::invalid(format!("{{{text}}} has no date format"))
+            .help("only dates and times take one, as in {day:%Y-%m}; `lpad` in an `sql` step pads a number")),
         // Each folder that a pattern names is a field of its own.
         (_, Some(format)) => {
-            format.split('/').map(|part| Ok(field(Some(Pattern::new(part).map_err(Error::in_option)?)))).collect()
+            let token = |part: &str| match part.contains('%') {
+                true => Ok(field(Some(Pattern::new(part).map_err(Error::in_option)?))),
+                false => Ok(Token::Text(part.into())),
+            };
+            format.split('/').map(token).collect()
         }
     }
 }
@@ -205,6 +213,16 @@ impl Template {
     /// A path without fields, relative to some folder.
     pub fn of_name(name: &str) -> Self {
         Self { segments: name.split('/').map(|part| Segment(vec![Token::Text(part.into())])).collect() }
+    }
+
+    /// Its timestamps are to be named by the clock of this zone.
+    pub fn in_zone(mut self, zone: Option<Tz>) -> Self {
+        for token in self.segments.iter_mut().flat_map(|segment| &mut segment.0) {
+            if let Token::Field(field) = token {
+                field.zone = zone;
+            }
+        }
+        self
     }
 
     pub fn has_table(&self) -> bool {
