@@ -1,6 +1,7 @@
 //! Outputs are written aside, and take their targets' places only when all of them are ready.
 
 mod append;
+mod entry;
 mod journal;
 mod lock;
 mod output;
@@ -14,7 +15,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use self::journal::{Entry, Failure, Journal};
+use self::entry::Entry;
+use self::journal::{Failure, Journal};
 use self::lock::Lock;
 pub(crate) use self::lock::{digest, state_folder};
 pub(crate) use self::output::Output;
@@ -167,7 +169,7 @@ impl Publisher {
             return Ok(());
         }
         let _at_work = litter::at_work()?;
-        self.new_folders.iter().try_for_each(|(folder, _)| journal::sync(&[folder_of(folder).into()].into()))?;
+        self.new_folders.iter().try_for_each(|(folder, _)| entry::sync(&[folder_of(folder).into()].into()))?;
         let local =
             |entry: &Entry| if let Folder::Local(folder) = &entry.folder { Some(folder.join(TURN)) } else { None };
         let (wanted, mut turns) = (BTreeSet::from_iter(entries.iter().filter_map(local)), Vec::new());

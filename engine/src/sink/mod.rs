@@ -3,6 +3,7 @@
 mod assertion;
 mod dsv;
 mod existing;
+mod format;
 mod json;
 mod parquet;
 mod raw;
@@ -10,24 +11,23 @@ mod series;
 mod set;
 mod table;
 
-use std::fmt::Debug;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use futures::future::BoxFuture;
 use rawflow_formats::order::SortKey;
 use serde::Deserialize;
 
 pub(crate) use self::assertion::assertion;
 pub(crate) use self::existing::Existing;
+use self::format::{Ability, Encoding, Format, Framing};
 use self::series::Rollover;
 use self::set::Slot;
 pub(crate) use self::set::{Destination, Merge, Start, Written};
 use crate::job::{Kinds, Options};
 use crate::parallel::Consumer;
-use crate::publish::Output;
 use crate::source::InputPath;
 use crate::target::{Listing, Target, Template};
 use crate::{Error, Result, types};
@@ -124,69 +124,6 @@ pub(crate) type Prepare = Box<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send 
 
 /// A sink at work: where its batches go, and what it wrote.
 pub(crate) type Started = (Arc<dyn Consumer>, BoxFuture<'static, Result<Written>>);
-
-/// How much a format can do with a file that is there.
-#[derive(PartialEq, PartialOrd)]
-enum Ability {
-    Shows,
-    Replaces,
-    Appends,
-    KeepsOrder,
-}
-
-trait Format: Debug + Send + Sync {
-    fn ability(&self) -> Ability;
-
-    /// The zone in which it shows instants, if that is not UTC.
-    fn time_zone(&self) -> Option<chrono_tz::Tz> {
-        None
-    }
-
-    /// Refuses, before anything is written, what would fail for any rows.
-    fn check(&self, _: &SchemaRef) -> Result<()> {
-        Ok(())
-    }
-
-    /// The type that holds a column's values in this format.
-    fn stored_type(&self, data_type: DataType) -> DataType {
-        data_type
-    }
-
-    /// What rows must be like to be added to this file, if it says.
-    fn existing(&self, _: InputPath, _: WriteMode) -> Result<Option<Existing>> {
-        Ok(None)
-    }
-
-    fn start(&self, start: Start) -> Result<Started>;
-}
-
-/// The half of a format that all of a sink's files share.
-trait Encoding: Send + Sync + 'static {
-    type Encoded: Send + 'static;
-    type Framing: Framing<Self::Encoded>;
-
-    /// Runs on many threads at once, and never sees an empty batch.
-    fn encode(&self, batch: &RecordBatch) -> Result<Self::Encoded>;
-
-    fn begin(&self, slot: Slot) -> Result<(Self::Framing, Output)>;
-}
-
-/// The half that belongs to one file. It is given each encoded batch in turn.
-trait Framing<T>: Send + 'static {
-    /// Whether `final_size` can be well above the truth, so that more rows may fit once these are written.
-    const OVERESTIMATES: bool = false;
-
-    fn write(&mut self, encoded: T, output: &mut Output) -> Result<()>;
-
-    /// The most that the file would have if it ended after this batch. It has `written` bytes so far.
-    fn final_size(&self, _next: &T, written: u64) -> u64 {
-        written
-    }
-
-    fn finish(&mut self, _: &mut Output) -> Result<()> {
-        Ok(())
-    }
-}
 
 pub(crate) fn too_many_files(most: u64) -> Error {
     Error::failed(format!("this sink would write more than {most} files"))

@@ -1,5 +1,6 @@
 //! Where a sink writes: a stream, or the files that a template names in a folder.
 
+mod field;
 mod listing;
 mod template;
 
