@@ -2,7 +2,6 @@
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
-use datafusion::common::HashSet;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowLeafColumn, ArrowRowGroupWriterFactory, compute_leaves};
@@ -79,11 +78,15 @@ impl Parquet {
 /// Whether so few of a column's values repeat that building a dictionary for each row group would be in vain.
 fn is_varied(column: &ArrayRef) -> bool {
     const ENOUGH_TO_JUDGE: usize = 500;
-    let mut hashes = vec![0; column.len()];
-    let values = column.len() - column.null_count();
-    values >= ENOUGH_TO_JUDGE
-        && create_hashes([column], &RandomState::with_seed(0), &mut hashes).is_ok()
-        && HashSet::<u64>::from_iter(hashes).len() * 100 > values * 95
+    let (mut hashes, values) = (vec![0; column.len()], column.len() - column.null_count());
+    if values < ENOUGH_TO_JUDGE || create_hashes([column], &RandomState::with_seed(0), &mut hashes).is_err() {
+        return false;
+    }
+    // With 64 bits or more for each value, under one in a hundred lands on another's by chance.
+    let mut seen = vec![0_u64; hashes.len().next_power_of_two()];
+    let last = seen.len() - 1;
+    hashes.into_iter().for_each(|hash| seen[(hash >> 32) as usize & last] |= 1 << (hash >> 26 & 63));
+    seen.into_iter().map(|word| word.count_ones() as usize).sum::<usize>() * 100 > values * 94
 }
 
 impl Format for Parquet {
