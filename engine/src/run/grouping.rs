@@ -1,4 +1,4 @@
-//! Brings together the rows that go to one file, with a stable sort. So one file is open at a time, however many there
+//! Brings together the rows that go to one file, with a stable sort. So few files are open at a time, however many there
 //! are, and the rows of each keep their order.
 
 use std::collections::HashSet;

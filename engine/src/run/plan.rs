@@ -101,7 +101,7 @@ impl<'a> Planner<'a> {
         Ok(is_worth_it)
     }
 
-    pub fn source(&mut self, name: &str, source: &Named<Source>) -> Result<LogicalPlan> {
+    fn source(&mut self, name: &str, source: &Named<Source>) -> Result<LogicalPlan> {
         if !self.tables.contains_key(name) {
             let kind = self.sources.entry(name.into()).or_insert_with(|| source.kind.clone());
             let table = Table::open(kind, &self.job.folder, &self.opening)

@@ -1,13 +1,14 @@
 //! Removes the files that a sink's path could name, and that the job has nothing to do with.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use super::plan::Planner;
 use crate::job::Named;
 use crate::publish::Stage;
 use crate::sink::{Sink, Writing};
 use crate::source::Found;
-use crate::target::{Folder, folder_of, resolved};
+use crate::target::{Folder, in_resolved_folder};
 use crate::{Error, Result};
 
 /// The publisher leaves out the files that this run writes.
@@ -41,7 +42,8 @@ pub(super) fn prune(
     for name in writing.listing.names(&files.template) {
         let file = files.folder.identity(&name);
         // What lies behind a link is not in the sink's folder.
-        let is_linked = matches!(&files.folder, Folder::Local(_) if name.contains('/') && resolved(folder_of(file.as_ref())) != folder_of(file.as_ref()));
+        let is_nested = matches!(files.folder, Folder::Local(_)) && name.contains('/');
+        let is_linked = is_nested && in_resolved_folder(file.as_ref()) != Path::new(&file);
         if !is_linked && !read.contains(&file) && !others.iter().any(|names_it| names_it(&file)) {
             stage.remove(&name);
         }

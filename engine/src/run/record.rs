@@ -12,7 +12,7 @@ use crate::names::fold;
 use crate::platform::Stamp;
 use crate::publish::{Action, Change, Publisher, digest, state_folder};
 use crate::source::Found;
-use crate::target::{Files, folder_of, resolved};
+use crate::target::{Files, folder_of, in_resolved_folder, resolved};
 use crate::{Error, Result};
 
 const VERSION: u32 = 1;
@@ -114,8 +114,7 @@ impl Record {
             // Two spellings of a path, as two parameters may give, are one file.
             let name = match &file {
                 Found::Local(path) => {
-                    let path = resolved(folder_of(path)).join(path.file_name().unwrap_or_default());
-                    Found::Local(path).name(&resolved(&Path::new(".").join(folder)))
+                    Found::Local(in_resolved_folder(path)).name(&resolved(&Path::new(".").join(folder)))
                 }
                 remote => remote.name(folder),
             };

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{InputPath, Spools};
 use crate::store::{self, Object, Url};
+use crate::target::{in_resolved_folder, resolved};
 use crate::{Error, Result};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -78,11 +79,10 @@ impl Found {
 
     /// The same for all spellings of one file. A link is itself, beside what it points to.
     pub fn identities(&self) -> Vec<String> {
-        use crate::target::{folder_of, resolved};
         match self {
-            Self::Local(path) => [resolved(path), resolved(folder_of(path)).join(path.file_name().unwrap_or_default())]
-                .map(|path| path.to_string_lossy().into())
-                .into(),
+            Self::Local(path) => {
+                [resolved(path), in_resolved_folder(path)].map(|path| path.to_string_lossy().into()).into()
+            }
             Self::Remote(object) => vec![object.url.to_string()],
         }
     }

@@ -58,6 +58,11 @@ pub(crate) fn resolved(path: &Path) -> PathBuf {
     resolve(path, 40)
 }
 
+/// As [`resolved`], but a file that is itself a link stays that link.
+pub(crate) fn in_resolved_folder(path: &Path) -> PathBuf {
+    resolved(folder_of(path)).join(path.file_name().unwrap_or_default())
+}
+
 impl Folder {
     /// The same for all spellings of a file in it.
     pub fn identity(&self, name: &str) -> String {

@@ -16,7 +16,7 @@ const SORT_KEY: &str = "rawflow.sort";
 pub(super) const MOVED_KEY: &str = "rawflow.appending";
 
 /// Of what stands under [`SORT_KEY`], and of what it means: a change to the order of any key needs a new one.
-pub const VERSION: u64 = 1;
+const VERSION: u64 = 1;
 
 /// The order of a file's rows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ mod write;
 
 pub use append::{Disk, LONGEST_HOP, append, undo_append};
 pub use check::Unchecked;
-pub use footer::{Footer, Mark, Sorting, VERSION};
+pub use footer::{Footer, Mark, Sorting};
 pub use read::{RawFile, decode};
 pub use write::{Compression, Encoder, Framer, Message};
 
