@@ -28,7 +28,12 @@ pub struct InspectedColumn {
 impl Engine {
     /// Reads a text file to its end, so that its types and its number of rows are certain.
     pub fn inspect(&self, input: &Endpoint) -> Result<Inspection> {
-        let table = Table::open(&input.source("input")?.kind, Path::new(""), &self.opening(true))?;
+        let source = input.source("input")?.kind;
+        if source.members(Path::new(""))?.is_some_and(|members| members.len() > 1) {
+            return Err(crate::Error::invalid("this file has several tables")
+                .help("`rawflow check --log debug` lists their columns"));
+        }
+        let table = Table::open(&source, Path::new(""), &self.opening(true))?;
         table.notices().for_each(|notice| self.log.notice(notice));
         let column = |field: &arrow::datatypes::FieldRef| InspectedColumn {
             name: field.name().clone(),

@@ -11,6 +11,7 @@ mod order;
 mod parallel;
 mod platform;
 mod publish;
+mod records;
 mod run;
 mod sink;
 mod source;

@@ -3,6 +3,7 @@
 pub mod dsv;
 pub mod order;
 pub mod raw;
+pub mod records;
 pub mod simd;
 pub mod text;
 

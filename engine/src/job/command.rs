@@ -1,7 +1,10 @@
 //! The jobs that commands build for themselves, out of the same nodes as a job file.
 
+use std::path::Path;
+
 use super::node::{Entry, Node, Place, Value};
-use super::{Job, Kinds, Named, Params, extension};
+use super::{Job, Kinds, Named, Options, Params, extension};
+use crate::sink::Sink;
 use crate::source::Source;
 use crate::{Error, Result};
 
@@ -45,7 +48,7 @@ impl Endpoint {
     ) -> Result<Named<T>> {
         if !kinds.iter().any(|known| known.0 == kind) {
             let error = Error::invalid(format!("{kind} is not a format that rawflow has here"));
-            return Err(error.help("the formats are csv, raw and parquet").at(&self.path));
+            return Err(error.help("the formats are csv, raw, parquet and records").at(&self.path));
         }
         entries.push(entry("path", Node::argument(&self.path, &Place::default())));
         for (key, text) in self.options.iter().filter(|(key, _)| key != "format") {
@@ -56,7 +59,7 @@ impl Endpoint {
             entries.push(entry(key, node));
         }
         let options = Node { value: Value::Map(entries.into()), place: Place::default() };
-        Named::new(name, kinds, &entry(kind, options), &Params::default())
+        Named::new(name, kinds, &entry(kind, options.clone()), &Options::new(&options, &Params::default()))
     }
 
     pub(crate) fn source(&self, name: &str) -> Result<Named<Source>> {
@@ -68,22 +71,32 @@ impl Endpoint {
         }
     }
 
-    fn sink(&self, from: &str) -> Result<Vec<Named<crate::sink::Sink>>> {
+    fn sink(&self, from: &str) -> Result<Vec<Named<Sink>>> {
         let kind = self.kind();
         let kinds = if crate::sink::KINDS.iter().any(|known| known.0 == kind) {
             crate::sink::KINDS
         } else {
             crate::sink::DISPLAYS
         };
-        let from = vec![entry("from", Node::argument(from, &Place::default()))];
-        Named::for_each_table(vec![self.node("output", kinds, &kind, "--out", from)?])
+        let from = (kind != "records").then(|| entry("from", Node::argument(from, &Place::default())));
+        Named::for_each_table(vec![self.node("output", kinds, &kind, "--out", Vec::from_iter(from))?])
     }
+}
+
+/// What a layout of one table calls it.
+fn layout_table(sinks: &[Named<Sink>]) -> Option<&str> {
+    let [Named { kind: sink, .. }] = sinks else { return None };
+    sink.records().filter(|_| sink.from.len() == 1).map(|_| sink.table())
 }
 
 impl Job {
     /// One source into one sink.
     pub fn convert(input: &Endpoint, output: &Endpoint) -> Result<Self> {
-        Ok(Self { sources: vec![input.source("input")?], sinks: output.sink("input")?, ..Self::default() })
+        let source = input.source("input")?;
+        let is_each = output.path.contains("{@table}") && source.kind.members(Path::new(""))?.is_some();
+        let sinks = output.sink(if is_each { "input.*" } else { "input" })?;
+        let name = layout_table(&sinks).unwrap_or("input").into();
+        Ok(Self { sources: [Named { name, ..source }].into(), sinks, ..Self::default() })
     }
 
     /// One query, over the files that it names, into one sink.
@@ -91,7 +104,7 @@ impl Job {
         // A name that no query will use for a table of its own.
         const NAME: &str = "the query";
         let step = entry("sql", Node::argument(sql, &Place::default()));
-        let steps = vec![Named::new(NAME, crate::step::KINDS, &step, &Params::default())?];
-        Ok(Self { steps, sinks: output.sink(NAME)?, ..Self::default() })
+        let step = Named::new(NAME, crate::step::KINDS, &step, &Options::new(&step.node, &Params::default()))?;
+        Ok(Self { steps: [step].into(), sinks: output.sink(NAME)?, ..Self::default() })
     }
 }

@@ -73,7 +73,36 @@ fn time_zone(name: &str) -> Result<chrono_tz::Tz> {
 
 /// Takes the dialect's options. `path` decides the usual delimiter.
 pub(crate) fn take_dialect(options: &mut Options, path: &str, thousands: Option<char>) -> Result<Dialect> {
-    let given: DialectOptions = options.take()?;
+    let given = options.take()?;
+    dialect(given, options, path, thousands)
+}
+
+/// As [`take_dialect`], for multi-record files. Also says whether the delimiter is empty.
+pub(crate) fn take_record_dialect(
+    options: &mut Options,
+    path: &str,
+    thousands: Option<char>,
+) -> Result<(Dialect, bool)> {
+    let mut given: DialectOptions = options.take()?;
+    if given.header.replace(false) == Some(true) {
+        let error = Error::invalid("a multi-record file has no line of column names");
+        return Err(error.help("give the layout a record of `text` fields").at(options.node.place_of("header")));
+    }
+    let is_fixed = given.delimiter.as_ref().is_some_and(|mark| mark.0.is_empty());
+    if is_fixed {
+        if given.standard.is_some() || matches!(given.quoting, Quoting::All | Quoting::Strings) {
+            return Err(Error::invalid("a fixed-width file has no `standard` and no quotes").at(&options.node.place));
+        }
+        // It is never written, and is nothing that the other marks would hold.
+        (given.delimiter, given.quote) = (Some(Mark("\x1f".into())), Some(Character(None)));
+    }
+    Ok((dialect(given, options, path, thousands)?, is_fixed))
+}
+
+fn dialect(given: DialectOptions, options: &Options, path: &str, thousands: Option<char>) -> Result<Dialect> {
+    if thousands.is_some_and(|mark| mark.is_alphanumeric() || "+-".contains(mark)) {
+        return Err(Error::invalid("`thousands` cannot be a part of a number").at(options.node.place_of("thousands")));
+    }
     let at = |key: &'static str| |error: Error| error.at(options.node.place_of(key));
     let pattern = |key, text: Option<String>| {
         text.map(|text| Pattern::new(&text).map_err(Error::in_option).map_err(at(key))).transpose()

@@ -7,11 +7,12 @@ mod options;
 mod params;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 pub use self::command::Endpoint;
-pub(crate) use self::dialect::{Character, take_dialect};
+pub(crate) use self::dialect::{Character, take_dialect, take_record_dialect};
 pub(crate) use self::node::{Entry, Node, Place, Value};
 pub(crate) use self::options::Options;
 pub(crate) use self::params::Params;
@@ -21,7 +22,7 @@ use crate::step::Step;
 use crate::{Error, LogLevel, Result, names};
 
 /// A job, ready to be checked against its data or run.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Job {
     /// Where relative paths start.
     pub(crate) folder: PathBuf,
@@ -29,13 +30,13 @@ pub struct Job {
     pub(crate) path: Option<PathBuf>,
     pub(crate) log: LogLevel,
     pub(crate) params: Params,
-    pub(crate) sources: Vec<Named<Source>>,
-    pub(crate) steps: Vec<Named<Step>>,
+    pub(crate) sources: Arc<[Named<Source>]>,
+    pub(crate) steps: Arc<[Named<Step>]>,
     pub(crate) sinks: Vec<Named<Sink>>,
 }
 
 /// A source, step or sink.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Named<T> {
     pub name: String,
     pub log: LogLevel,
@@ -54,7 +55,7 @@ struct Logging {
 }
 
 impl<T> Named<T> {
-    pub(crate) fn new(name: &str, kinds: Kinds<T>, kind: &Entry, params: &Params) -> Result<Self> {
+    pub(crate) fn new(name: &str, kinds: Kinds<T>, kind: &Entry, job: &Options) -> Result<Self> {
         let index =
             names::find("kind", kinds.iter().map(|kind| kind.0), &kind.key).map_err(|error| error.at(&kind.place))?;
         // `sql: select ...` is short for `sql: { query: select ... }`.
@@ -64,16 +65,16 @@ impl<T> Named<T> {
             }
             _ => kind.node.clone(),
         };
-        let mut options = Options::new(&node, params);
+        let mut options = job.of(&node);
         let Logging { log } = options.take()?;
         let kind = kinds[index].1(&mut options)?;
         options.finish()?;
         Ok(Self { name: name.into(), log, options: node, kind })
     }
 
-    fn section(section: Option<&Node>, kinds: Kinds<T>, params: &Params) -> Result<Vec<Self>> {
+    fn section(section: Option<&Node>, kinds: Kinds<T>, job: &Options) -> Result<Vec<Self>> {
         let read = |entry: &Entry| match entry.node.entries()? {
-            [kind] => Self::new(&entry.key, kinds, kind, params),
+            [kind] => Self::new(&entry.key, kinds, kind, job),
             others => {
                 let known = kinds.iter().map(|kind| kind.0).collect::<Vec<_>>().join(", ");
                 let error = Error::invalid(format!("{} needs exactly one key, its kind", entry.key));
@@ -102,20 +103,20 @@ impl Named<Sink> {
 impl Job {
     /// Reads a job file. `params` are the names and values given on the command line.
     pub fn load(path: &Path, params: &[(String, String)]) -> Result<Self> {
-        let text = std::fs::read_to_string(path).map_err(|error| Error::invalid(Error::io("read", path, &error)))?;
-        let root = Node::parse(text.trim_start_matches('\u{feff}'), &path.display().to_string())?;
+        let (root, folder) = (Node::load(path)?, path.parent().unwrap_or(Path::new("")));
         let params = Params::new(root.get("params"), params)?;
         let mut options = Options::new(&root, &params);
+        options.folder = folder;
         let Logging { log } = options.take()?;
         let [_, sources, steps, sinks] = ["params", "sources", "steps", "sinks"].map(|key| options.node(key));
         options.finish()?;
         let job = Self {
-            folder: path.parent().unwrap_or(Path::new("")).into(),
+            folder: folder.into(),
             path: Some(path.into()),
             log,
-            sources: Named::section(sources, crate::source::KINDS, &params)?,
-            steps: Named::section(steps, crate::step::KINDS, &params)?,
-            sinks: Named::for_each_table(Named::section(sinks, crate::sink::KINDS, &params)?)?,
+            sources: Named::section(sources, crate::source::KINDS, &options)?.into(),
+            steps: Named::section(steps, crate::step::KINDS, &options)?.into(),
+            sinks: Named::for_each_table(Named::section(sinks, crate::sink::KINDS, &options)?)?,
             params: params.clone(),
         };
         for sections in [&[sources, steps][..], &[sinks]] {
@@ -131,6 +132,24 @@ impl Job {
             return Err(Error::invalid("this job has nothing to do").help("add `sinks`").at(path.display()));
         }
         Ok(job)
+    }
+
+    /// The job with a sink for each table that `SOURCE.*` stands for now.
+    pub(crate) fn with_each_table(&self) -> Result<Self> {
+        let mut sinks = self.sinks.clone();
+        for sink in &mut sinks {
+            let tables = sink.kind.from.iter().map(|table| self.tables_named(table)).collect::<Result<Vec<_>>>();
+            sink.kind.from = tables.map_err(|error| error.at(sink.options.place_of("from")))?.concat();
+        }
+        Ok(Self { sinks: Named::for_each_table(sinks)?, ..self.clone() })
+    }
+
+    fn tables_named(&self, pattern: &str) -> Result<Vec<String>> {
+        let Some(name) = pattern.strip_suffix(".*") else { return Ok(vec![pattern.into()]) };
+        let source = &self.sources[names::find("source", self.sources.iter().map(|source| &*source.name), name)?];
+        let members = source.kind.members(&self.folder)?;
+        let members = members.ok_or_else(|| Error::invalid(format!("{name} is one table")).help("leave out `.*`"))?;
+        Ok(members.into_iter().map(|(member, _)| format!("{}.{member}", source.name)).collect())
     }
 
     /// Refuses a parameter that none of the jobs declares.

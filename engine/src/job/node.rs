@@ -76,6 +76,11 @@ impl Node {
         }
     }
 
+    pub fn load(path: &std::path::Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).map_err(|error| Error::invalid(Error::io("read", path, &error)))?;
+        Self::parse(text.trim_start_matches('\u{feff}'), &path.display().to_string())
+    }
+
     pub fn argument(text: &str, place: &Place) -> Self {
         Self { value: Value::Argument(text.into()), place: place.clone() }
     }

@@ -1,6 +1,7 @@
 //! Fills option structs from a node, through serde, with parameters put in and places on every error.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use serde::de::value::SeqDeserializer;
 use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
@@ -12,7 +13,9 @@ use crate::{Error, Result, names};
 /// The options of one node. Several structs can each take their own keys, which is how kinds share options.
 pub(crate) struct Options<'a> {
     pub node: &'a Node,
-    params: &'a Params,
+    pub params: &'a Params,
+    /// Where relative paths start.
+    pub folder: &'a Path,
     known: Vec<&'static str>,
     /// A key that is missing may only be misspelt, and that is the better message.
     missing: Option<Error>,
@@ -20,7 +23,15 @@ pub(crate) struct Options<'a> {
 
 impl<'a> Options<'a> {
     pub fn new(node: &'a Node, params: &'a Params) -> Self {
-        Self { node, params, known: Vec::new(), missing: None }
+        Self { node, params, folder: Path::new(""), known: Vec::new(), missing: None }
+    }
+
+    /// The options of a node within this one.
+    pub fn of<'b>(&self, node: &'b Node) -> Options<'b>
+    where
+        'a: 'b,
+    {
+        Options { node, params: self.params, folder: self.folder, known: Vec::new(), missing: None }
     }
 
     pub fn take<T: DeserializeOwned>(&mut self) -> Result<T> {
@@ -63,10 +74,10 @@ impl<'a> Options<'a> {
     }
 
     /// Refuses the keys that nobody took.
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(&self) -> Result<()> {
         match self.node.entries()?.iter().find(|entry| !self.known.contains(&&*entry.key)) {
-            Some(entry) => Err(names::unknown("key", &entry.key, self.known).at(&entry.place)),
-            None => self.missing.map_or(Ok(()), Err),
+            Some(entry) => Err(names::unknown("key", &entry.key, self.known.clone()).at(&entry.place)),
+            None => self.missing.clone().map_or(Ok(()), Err),
         }
     }
 }

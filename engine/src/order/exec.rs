@@ -20,7 +20,7 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, TryStreamExt};
 use rawflow_formats::order::{JoinKind, Part, SortKey, picked};
 
-use super::{GroupLimit, Join, Layout, Parts, has_order, key_of, merge, sort};
+use super::{GroupLimit, Join, Layout, Parts, duplicate_key, has_order, key_of, merge, sort};
 use crate::Result;
 use crate::memory::Resources;
 use crate::parallel::{Morsel, Work, map_work};
@@ -29,6 +29,8 @@ use crate::sql::{Plan, batches, partitions, record_stream};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash, Default)]
 pub(crate) struct Sorting {
     pub distinct: bool,
+    /// With `distinct`, a second row of a key fails.
+    pub refuses_duplicates: bool,
     /// Rows past this many may be left out.
     pub limit: Option<usize>,
     pub groups: Option<GroupLimit>,
@@ -83,13 +85,19 @@ fn join_properties(inputs: &[Plan], keys: [&[PhysicalSortExpr]; 2], join: &Join)
     Ok(properties)
 }
 
-/// Keeps the first row of each key.
-fn distinct(parts: Parts, width: usize) -> Work {
+/// Keeps the first row of each key. With `refusal`, which names the keys' columns, a second row fails.
+fn distinct(parts: Parts, width: usize, refusal: Option<Arc<[(String, usize)]>>) -> Work {
     let mut last: Option<Part> = None;
     let morsel = move |part: Part| {
         let starts_key = last.replace(part.last()).is_none_or(|last| last.step_to(&part).is_ne());
+        let refusal = refusal.clone();
         Box::new(move || {
             let is_first = [starts_key].into_iter().chain(part.steps().into_iter().map(|step| step.is_ne()));
+            if let Some(keys) = refusal {
+                let (batch, second) = (part.batch(), { is_first }.position(|is_first| !is_first));
+                let values = keys.iter().map(|(name, column)| (name.as_str(), batch.column(*column)));
+                return second.map_or_else(|| Ok(batch.clone()), |row| Err(duplicate_key(values, row)));
+            }
             Ok(picked(&part, width, part.rows.clone().zip(is_first).filter_map(|(row, is)| is.then_some(row)))?)
         }) as Morsel
     };
@@ -163,9 +171,14 @@ impl OrderExec {
         let list = |keys: &[PhysicalSortExpr]| SortKey::list(&Vec::from_iter(keys.iter().map(key_of)));
         let keys = list(&self.keys);
         match &self.operation {
-            Operation::Sort(Sorting { distinct, .. }) => {
+            Operation::Sort(Sorting { distinct, refuses_duplicates, .. }) => {
                 let action = if self.reuses { "reuse the order" } else { "sort" };
-                format!("{action} by {keys}{}", if *distinct { ", and keep the first row of each key" } else { "" })
+                let each = if *refuses_duplicates {
+                    ", and check that no key comes twice"
+                } else {
+                    ", and keep the first row of each key"
+                };
+                format!("{action} by {keys}{}", if *distinct { each } else { "" })
             }
             Operation::Merge => format!("merge by {keys}"),
             Operation::Join { right_keys, join } => {
@@ -188,11 +201,17 @@ impl OrderExec {
         let layout = Layout::new(self.schema(), &self.keys)?;
         let (width, mut inputs) =
             (layout.width(), Vec::from_iter(self.inputs.iter().map(|input| parts(input, &layout))));
+        let column =
+            |key: &PhysicalSortExpr| collect_columns(&key.expr).into_iter().map(|it| (it.name().into(), it.index()));
+        let is_strict = matches!(self.operation, Operation::Sort(Sorting { refuses_duplicates: true, .. }));
+        let refusal = is_strict.then(|| self.keys.iter().flat_map(column).collect());
         let work = match self.operation {
-            Operation::Sort(Sorting { distinct: true, .. }) if self.reuses => distinct(inputs.remove(0), width),
+            Operation::Sort(Sorting { distinct: true, .. }) if self.reuses => {
+                distinct(inputs.remove(0), width, refusal)
+            }
             Operation::Sort(Sorting { distinct: true, .. }) => {
                 let sorted = sort(inputs.remove(0), layout.clone(), layout.stored_width(), usize::MAX, resources);
-                distinct(layout.stored_parts(pool.run_in_order(sorted)), width)
+                distinct(layout.stored_parts(pool.run_in_order(sorted)), width, refusal)
             }
             Operation::Sort(Sorting { limit, groups, .. }) if !self.reuses => {
                 let input = groups.iter().fold(inputs.remove(0), |input, most| most.enforced(input));

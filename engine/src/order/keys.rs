@@ -6,7 +6,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::ColumnarValue;
@@ -15,7 +15,8 @@ use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use rawflow_formats::order::{Collation, Collator, SortKey, canonical_floats};
-use rawflow_formats::text::type_name;
+use rawflow_formats::text::print::Printable;
+use rawflow_formats::text::{Style, type_name};
 
 use super::OrderExec;
 use crate::sql::{Plan, is_join};
@@ -152,6 +153,24 @@ pub(crate) fn key_of(sort: &PhysicalSortExpr) -> SortKey {
     let collation = sort.expr.downcast_ref::<Comparable>().and_then(|key| key.identity().1.cloned());
     let name = datafusion::physical_expr_common::physical_expr::fmt_sql(&*sort.expr).to_string();
     SortKey::new(&name, sort.options, collation)
+}
+
+/// `id = 7, name = "x"`, from one row of some named columns.
+pub(crate) fn shown_key<'a>(columns: impl Iterator<Item = (&'a str, &'a ArrayRef)>, row: usize) -> String {
+    let shown = |(name, values): (&str, &ArrayRef)| {
+        let text = Printable::new(&values.slice(row, 1), &Style::default()).map(Printable::into_text);
+        match text.as_ref().ok().and_then(|text| text.iter().next().flatten()) {
+            Some(text) if values.data_type().is_string() => format!("{name} = {text:.200?}"),
+            Some(text) => format!("{name} = {text}"),
+            None => format!("{name} = null"),
+        }
+    };
+    Vec::from_iter(columns.map(shown)).join(", ")
+}
+
+pub(crate) fn duplicate_key<'a>(columns: impl Iterator<Item = (&'a str, &'a ArrayRef)>, row: usize) -> Error {
+    // 7 and 007 are two keys once a later row has made their column text.
+    Error { depends_on_types: true, ..Error::failed(format!("two rows have the key {}", shown_key(columns, row))) }
 }
 
 /// Whether a plan gives the same batches at any number of threads and in any budget. Only then is its order reused.

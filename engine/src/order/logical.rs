@@ -80,6 +80,12 @@ pub(crate) fn sorted(input: LogicalPlan, keys: &[SortKey], distinct: bool) -> Re
     }
 }
 
+/// A sort that fails if two rows have one key.
+pub(crate) fn unique(input: LogicalPlan, keys: Vec<SortKey>) -> Result<LogicalPlan> {
+    let sorting = Sorting { distinct: true, refuses_duplicates: true, ..Sorting::default() };
+    Node::plan(Kind::Sort { keys, sorting }, vec![input])
+}
+
 /// A sort that brings together the rows of each file.
 pub(crate) fn grouped(input: LogicalPlan, keys: Vec<SortKey>, limit: GroupLimit) -> Result<LogicalPlan> {
     Node::plan(Kind::Sort { keys, sorting: Sorting { groups: Some(limit), ..Sorting::default() } }, vec![input])

@@ -21,9 +21,11 @@ pub(crate) use self::census::GroupLimit;
 pub(crate) use self::check::{Claim, checked};
 pub(crate) use self::exec::{Operation, OrderExec, Sorting};
 pub(crate) use self::joiner::{Join, NullKeys};
-pub(crate) use self::keys::{comparable, has_order, key_of, known_order, resolve, sort_exprs};
+pub(crate) use self::keys::{
+    comparable, duplicate_key, has_order, key_of, known_order, resolve, shown_key, sort_exprs,
+};
 pub(crate) use self::layout::Layout;
-pub(crate) use self::logical::{JoinKey, Planning, grouped, joined, mixes_sides, sorted};
+pub(crate) use self::logical::{JoinKey, Planning, grouped, joined, mixes_sides, sorted, unique};
 pub(crate) use self::merger::merge;
 pub(crate) use self::sorter::sort;
 use crate::Result;

@@ -11,9 +11,9 @@ use tokio::sync::{mpsc, oneshot};
 use super::{BUG, Batches, Ticket, catch_panic};
 use crate::{Error, Result};
 
-pub(crate) trait Consumer: Send + Sync {
+pub(crate) trait Consumer<I = RecordBatch>: Send + Sync {
     /// Numbers count from zero, without gaps. `None` is the end, and comes last.
-    fn accept(&self, number: u64, batch: Option<Result<RecordBatch>>, ticket: Ticket);
+    fn accept(&self, number: u64, batch: Option<Result<I>>, ticket: Ticket);
 
     /// Whether it has failed, or nobody wants its outcome any more.
     fn is_closed(&self) -> bool;
@@ -44,19 +44,19 @@ struct State<T, W: Writer<T>> {
 }
 
 /// A consumer, and the outcome of its writer. Empty batches reach `encode` too.
-pub(crate) fn lane<T: Send + 'static, W: Writer<T>, E: Fn(RecordBatch) -> Result<T> + Send + Sync + 'static>(
+pub(crate) fn lane<I, T: Send + 'static, W: Writer<T>, E: Fn(I) -> Result<T> + Send + Sync + 'static>(
     encode: E,
     writer: W,
-) -> (Arc<dyn Consumer>, impl Future<Output = Result<W::Outcome>> + Send + use<T, W, E>) {
+) -> (Arc<dyn Consumer<I>>, impl Future<Output = Result<W::Outcome>> + Send + use<I, T, W, E>) {
     let (sender, receiver) = oneshot::channel();
     let state = Mutex::new(State { next: 0, waiting: BTreeMap::new(), writer: Some(writer), outcome: Some(sender) });
     let outcome = async { receiver.await.unwrap_or_else(|_| Err(Error::failed("the rows stopped before their end"))) };
     (Arc::new(Lane { encode, state }), outcome)
 }
 
-impl<T: Send, W: Writer<T>, E: Fn(RecordBatch) -> Result<T> + Send + Sync> Consumer for Lane<T, W, E> {
-    fn accept(&self, number: u64, batch: Option<Result<RecordBatch>>, ticket: Ticket) {
-        if self.is_closed() {
+impl<I, T: Send, W: Writer<T>, E: Fn(I) -> Result<T> + Send + Sync> Consumer<I> for Lane<T, W, E> {
+    fn accept(&self, number: u64, batch: Option<Result<I>>, ticket: Ticket) {
+        if Consumer::<I>::is_closed(self) {
             // Tickets that wait here for a batch that is now dropped would never be returned.
             let waiting = std::mem::take(&mut self.state.lock().waiting);
             return drop(waiting);

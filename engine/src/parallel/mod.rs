@@ -24,12 +24,12 @@ use crate::Result;
 
 /// The work of making one batch. It must be run at once by the thread that took it from its sequence, because a later
 /// one may wait for it.
-pub(crate) type Morsel = Box<dyn FnOnce() -> Result<RecordBatch> + Send>;
+pub(crate) type Morsel<T = RecordBatch> = Box<dyn FnOnce() -> Result<T> + Send>;
 
 pub(crate) type Morsels = Box<dyn Iterator<Item = Morsel> + Send>;
 
 /// Morsels from an operator, which must wait for its input to tell what the next one is. None waits for another.
-pub(crate) type Work = BoxStream<'static, Result<Morsel>>;
+pub(crate) type Work<T = RecordBatch> = BoxStream<'static, Result<Morsel<T>>>;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 

@@ -44,7 +44,7 @@ impl Pump {
     }
 }
 
-fn hand_out(consumers: &[Arc<dyn Consumer>], number: u64, batch: Option<Result<RecordBatch>>, ticket: Ticket) {
+fn hand_out<T: Clone>(consumers: &[Arc<dyn Consumer<T>>], number: u64, batch: Option<Result<T>>, ticket: Ticket) {
     if let Some((last, others)) = consumers.split_last() {
         others.iter().for_each(|consumer| consumer.accept(number, batch.clone(), ticket.clone()));
         last.accept(number, batch, ticket);
@@ -74,7 +74,7 @@ pub(crate) fn pumped(
 }
 
 /// As [`pump`], for an operator's morsels.
-pub(crate) async fn pump_work(pool: Pool, mut work: Work, consumers: Vec<Arc<dyn Consumer>>) {
+pub(crate) async fn pump_work<T: Clone + 'static>(pool: Pool, mut work: Work<T>, consumers: Vec<Arc<dyn Consumer<T>>>) {
     let (tickets, consumers) = (Arc::new(Semaphore::new(pool.tickets())), Arc::<[_]>::from(consumers));
     for number in 0.. {
         let ticket: Ticket = Arc::new(tickets.clone().acquire_owned().await);

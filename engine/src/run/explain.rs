@@ -48,7 +48,12 @@ fn words(plan: &Plan, planner: &Planner) -> Option<String> {
         "CrossJoinExec" | "NestedLoopJoinExec" => "join each row with each".into(),
         "DataSourceExec" | "PlaceholderRowExec" => "values".into(),
         "EmptyExec" => "no rows".into(),
-        "RepartitionExec" | "CoalescePartitionsExec" | "SortPreservingMergeExec" | "CooperativeExec" | "OpaqueExec" => {
+        "RepartitionExec"
+        | "CoalescePartitionsExec"
+        | "SortPreservingMergeExec"
+        | "CooperativeExec"
+        | "OpaqueExec"
+        | "BundleExec" => {
             return None;
         }
         other => other.trim_end_matches("Exec").into(),

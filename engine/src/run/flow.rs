@@ -14,7 +14,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use futures::future::{BoxFuture, try_join_all};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 
 use super::plan::{End, Planner, Task};
 use super::prune::prune;
@@ -23,8 +23,8 @@ use crate::log::counted;
 use crate::order::OrderExec;
 use crate::parallel::{Batches, Morsel, Work, channel, map_work, pump, pump_work};
 use crate::publish::Publisher;
-use crate::sink::{self, Destination, Prepare, Sink, Start, Started, Writing, Written};
-use crate::source::{Opening, Reading, Scan, Table, share};
+use crate::sink::{self, Destination, Places, Prepare, Sink, Start, Started, Writing, Written};
+use crate::source::{Reading, Scan, Table, share};
 use crate::sql::{Plan, batches, fed, is_join};
 use crate::{Error, Result};
 
@@ -42,7 +42,7 @@ fn holders(plan: &Plan) -> usize {
         || plan.downcast_ref::<AggregateExec>().is_some_and(|aggregate| !aggregate.group_expr().is_empty())
         || Scan::of(plan).is_some_and(|(scan, _)| scan.merged_runs().is_some())
         || is_join(plan)
-        || plan.name() == "SortExec";
+        || matches!(plan.name(), "SortExec" | "BundleExec");
     usize::from(holds) + plan.children().into_iter().map(holders).sum::<usize>()
 }
 
@@ -120,6 +120,17 @@ struct Flow<'a> {
 }
 
 impl<'a> Flow<'a> {
+    fn places(&mut self, writing: &Arc<Writing>) -> Result<Places> {
+        let destination = match writing.target.files() {
+            Some(files) => Destination::Stage(self.publisher.stage(files)?),
+            None => {
+                let is_tentative = self.planner.tables.values().any(|table| table.is_sampled);
+                Destination::Stream(Some(self.publisher.stream(&writing.target, is_tentative)?).into())
+            }
+        };
+        Ok(Places::new(writing, destination, self.planner.opening.spools))
+    }
+
     fn start_sink(
         &mut self,
         sink: &Sink,
@@ -127,27 +138,13 @@ impl<'a> Flow<'a> {
         planned: &Schema,
         prepare: Prepare,
     ) -> Result<Started> {
-        let (Opening { resources, spools, .. }, tables) = (self.planner.opening, &self.planner.tables);
-        let destination = match writing.target.files() {
-            Some(files) => Destination::Stage(self.publisher.stage(files)?),
-            None => {
-                let output = self.publisher.stream(&writing.target, tables.values().any(|table| table.is_sampled))?;
-                Destination::Stream(Some(output).into())
-            }
-        };
-        let (schema, writing) = (sink.stored_schema(planned, writing), writing.clone());
-        sink.start(Start {
-            schema,
-            writing,
-            destination,
-            prepare,
-            pool: resources.pool.clone(),
-            spools: spools.clone(),
-        })
+        let (schema, pool) = (sink.stored_schema(planned, writing)?, self.planner.opening.resources.pool.clone());
+        sink.start(Start { schema, places: self.places(writing)?, prepare, pool })
     }
 
     /// Does what had to wait for all of a sink's rows, and says what it wrote.
     async fn conclude(&mut self, sink: &'a Named<Sink>, writing: &Writing, written: Written) -> Result<String> {
+        written.notices.iter().for_each(|notice| self.planner.log.notice(format_args!("{}: {notice}", sink.name)));
         for merge in written.merges {
             let task = self.planner.merge_task(sink, writing, merge).await?;
             self.planner.opening.resources.divide_among(holders(&task.plan));
@@ -183,8 +180,17 @@ impl<'a> Flow<'a> {
 
     /// Lets DataFusion run a plan into the task's end.
     fn start_plan(&mut self, task: &Task, plan: Plan) -> Result<Outcome> {
-        let (consumer, outcome) = self.start_end(task, Box::new(Ok))?;
-        let (pool, context) = (self.planner.opening.resources.pool.clone(), self.planner.session.task_context());
+        let (resources, context) = (self.planner.opening.resources, self.planner.session.task_context());
+        if let End::Sink(sink, writing) = &task.end
+            && let (Some(records), Some(streams)) = (sink.kind.records(), &writing.streams)
+        {
+            let inputs = plan.children().into_iter().map(|plan| (plan.clone(), batches(plan.clone(), context.clone())));
+            let place = sink.options.place_of("path").to_string();
+            let outcome =
+                self.places(writing).and_then(|places| records.start(streams, inputs.collect(), places, resources));
+            return Ok(outcome.map_err(|error| error.at(&place))?.map_err(|error| error.at(place)).boxed());
+        }
+        let ((consumer, outcome), pool) = (self.start_end(task, Box::new(Ok))?, resources.pool.clone());
         let ready = |batch| Box::new(|| Ok(batch)) as Morsel;
         let work = own_work(&plan, &context)?.unwrap_or_else(|| batches(plan, context).map_ok(ready).boxed());
         let running = SpawnedTask::spawn(pump_work(pool, work, vec![consumer]));

@@ -13,7 +13,8 @@ use crate::order::{self, GroupLimit};
 use crate::target::Template;
 use crate::{Error, Result, names, types};
 
-pub(super) struct Grouping {
+#[derive(Default)]
+pub(crate) struct Grouping {
     /// For each part of the path that has fields, a column that is equal where that part is.
     keys: Vec<String>,
     /// Those of them that have to be worked out.
@@ -79,20 +80,26 @@ impl Grouping {
         self.columns.iter().map(|(column, name)| (column, name))
     }
 
+    /// The column of each field of the path.
+    pub fn fields(&self) -> impl Iterator<Item = &String> {
+        self.columns().skip(self.keys.len()).map(|(column, _)| column)
+    }
+
+    /// The rows with the keys that bring those of each file together.
+    pub fn with_keys(&self, rows: LogicalPlan) -> Result<(LogicalPlan, Vec<SortKey>)> {
+        let columns =
+            Vec::from_iter(rows.schema().columns().into_iter().map(Expr::Column).chain(self.computed.clone()));
+        let keys =
+            self.keys.iter().map(|key| SortKey::new(key, arrow::compute::SortOptions::default().nulls_last(), None));
+        Ok((LogicalPlanBuilder::from(rows).project(columns)?.build()?, keys.collect()))
+    }
+
     /// The rows by file, and within each by `order`.
     pub fn sorted(&self, rows: LogicalPlan, order: &[SortKey], most_files: u64) -> Result<LogicalPlan> {
         if self.keys.is_empty() {
             return order::sorted(rows, order, false);
         }
-        let columns =
-            Vec::from_iter(rows.schema().columns().into_iter().map(Expr::Column).chain(self.computed.clone()));
-        let own =
-            self.keys.iter().map(|key| SortKey::new(key, arrow::compute::SortOptions::default().nulls_last(), None));
-        let limit = GroupLimit { keys: self.keys.len(), most: most_files };
-        order::grouped(
-            LogicalPlanBuilder::from(rows).project(columns)?.build()?,
-            own.chain(order.iter().cloned()).collect(),
-            limit,
-        )
+        let (rows, keys) = self.with_keys(rows)?;
+        order::grouped(rows, [&keys, order].concat(), GroupLimit { keys: keys.len(), most: most_files })
     }
 }

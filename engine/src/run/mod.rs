@@ -15,6 +15,7 @@ use std::time::Instant;
 
 use datafusion::physical_plan::empty::EmptyExec;
 
+pub(crate) use self::grouping::Grouping;
 use self::once::Progress;
 use self::plan::Planner;
 use crate::job::Named;
@@ -65,19 +66,19 @@ impl Engine {
 
     /// Opens the sources, and plans every step and enabled sink. Writes nothing.
     pub fn check(&self, job: &Job) -> Result<()> {
-        self.attempt(job, false, async |planner| planner.everything().await)
+        self.attempt(&job.with_each_table()?, false, async |planner| planner.everything().await)
     }
 
     /// Says how each assertion and enabled sink would get its rows. Writes nothing.
     pub fn explain(&self, job: &Job) -> Result<String> {
-        self.attempt(job, false, async |planner| {
+        self.attempt(&job.with_each_table()?, false, async |planner| {
             Ok(explain::explain(&planner.tasks(&RunOptions::default()).await?, planner))
         })
     }
 
     /// Publishes every sink's output, or none.
     pub fn run(&self, job: &Job, options: &RunOptions) -> Result<()> {
-        let (started, log) = (Instant::now(), self.log.within(job.log));
+        let (started, log, job) = (Instant::now(), self.log.within(job.log), &job.with_each_table()?);
         // The locks come before the sources are opened, since a job may read a file that it writes.
         let target =
             |sink: &Named<Sink>| Ok((sink.kind.target(&job.folder)?, sink.options.place_of("path").to_string()));
@@ -108,7 +109,7 @@ impl Engine {
             };
             let written = flow::run(tasks, planner, &mut publisher).await.map_err(unless_alone)?;
             for table in planner.tables.values().filter(|_| !options.schema_only) {
-                table.prove_order().await?;
+                table.prove().await?;
             }
             progress.as_mut().map(|progress| progress.stage(planner, &mut publisher)).transpose()?;
             publisher.publish().map_err(unless_alone)?;

@@ -75,9 +75,8 @@ impl Progress {
     pub fn leave_out_idle(&self, tasks: &mut Vec<Task>, planner: &mut Planner) {
         tasks.retain(|task| {
             let tables = scanned(&task.plan);
-            let is_read = |name: &String| {
-                planner.tables.get(name).is_some_and(|own| tables.iter().any(|it| it.is_same_source(own)))
-            };
+            let is_read =
+                |name: &String| planner.tables_of(name).any(|own| tables.iter().any(|it| it.is_same_source(own)));
             let mut landings = self.landings.iter().filter(|(name, ..)| is_read(name)).peekable();
             let is_idle = landings.peek().is_some() && landings.all(|(_, landing, _)| landing.new.is_empty());
             if let (true, End::Sink(sink, _)) = (is_idle, &task.end) {
@@ -90,7 +89,7 @@ impl Progress {
     /// Adds the record to the run's outputs.
     pub fn stage(&mut self, planner: &Planner, publisher: &mut Publisher) -> Result<()> {
         for (name, landing, _) in &self.landings {
-            planner.tables.get(name).into_iter().for_each(|table| self.record.add(name, landing, &table.schema));
+            planner.tables_of(name).for_each(|table| self.record.add(name, landing, &table.schema));
         }
         self.record.stage(&self.place, publisher)
     }

@@ -77,7 +77,6 @@ impl<'a> Planner<'a> {
             tables: IndexMap::new(),
             notices: Vec::new(),
             targets_read: Vec::new(),
-
             sources: HashMap::new(),
             steps: HashMap::new(),
         })
@@ -101,15 +100,46 @@ impl<'a> Planner<'a> {
         Ok(is_worth_it)
     }
 
-    fn source(&mut self, name: &str, source: &Named<Source>) -> Result<LogicalPlan> {
-        if !self.tables.contains_key(name) {
-            let kind = self.sources.entry(name.into()).or_insert_with(|| source.kind.clone());
-            let table = Table::open(kind, &self.job.folder, &self.opening)
-                .map_err(|error| error.at(source.options.place_of("path")))?;
+    /// A source's table, or one of its tables.
+    fn source(&mut self, name: &str, source: &Named<Source>, member: Option<&str>) -> Result<LogicalPlan> {
+        let at_path = |error: Error| error.at(source.options.place_of("path"));
+        let whole = self.sources.entry(name.into()).or_insert_with(|| source.kind.clone());
+        let (name, kind) = match (whole.members(&self.job.folder).map_err(at_path)?, member) {
+            (None, None) => (name.to_owned(), whole.clone()),
+            (None, Some(member)) => {
+                return Err(
+                    Error::invalid(format!("unknown table `{name}.{member}`")).help(format!("{name} is one table"))
+                );
+            }
+            (Some(mut members), member) => {
+                let (known, wanted) = (
+                    Vec::from_iter(members.iter().map(|(own, _)| format!("{name}.{own}"))),
+                    member.map(|own| format!("{name}.{own}")),
+                );
+                let index = match wanted {
+                    Some(wanted) => names::find("table", known.iter().map(String::as_str), &wanted)?,
+                    None if known.len() == 1 => 0,
+                    None => {
+                        return Err(Error::invalid(format!("{name} has several tables"))
+                            .help(format!("choose from {}", known.join(", "))));
+                    }
+                };
+                (known[index].clone(), members.swap_remove(index).1)
+            }
+        };
+        if !self.tables.contains_key(&name) {
+            let table = Table::open(&kind, &self.job.folder, &self.opening).map_err(at_path)?;
             self.log.within(source.log).debug(|| format!("{name}: {table:?}: {}", columns_of(&table.schema)));
-            self.tables.insert(name.into(), Arc::new(table));
+            self.tables.insert(name.clone(), Arc::new(table));
+            self.sources.insert(name.clone(), kind);
         }
-        self.tables[name].plan(name)
+        self.tables[&name].plan(&name)
+    }
+
+    /// For `source.table`, that source and that table.
+    fn member<'n>(&self, name: &'n str) -> Option<(&'a Named<Source>, &'n str)> {
+        let (source, member) = name.split_once('.').filter(|_| names::position(self.table_names(), name).is_none())?;
+        Some((&self.job.sources[names::position(self.job.sources.iter().map(|source| &*source.name), source)?], member))
     }
 
     fn table_names(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
@@ -119,9 +149,12 @@ impl<'a> Planner<'a> {
 
     /// The plan of a source or step.
     pub async fn table(&mut self, name: &str) -> Result<LogicalPlan> {
+        if let Some((source, member)) = self.member(name) {
+            return self.source(&source.name, source, Some(member));
+        }
         let (job, index) = (self.job, names::find("table", self.table_names(), name)?);
         if let Some(source) = job.sources.get(index) {
-            return self.source(&source.name, source);
+            return self.source(&source.name, source, None);
         }
         let step = &job.steps[index - job.sources.len()];
         match self.steps.get(step.name.as_str()) {
@@ -160,7 +193,7 @@ impl<'a> Planner<'a> {
         let name = &relation.name;
         if relation.is_path() {
             let source = Endpoint { path: name.clone(), ..Endpoint::default() }.source(name)?;
-            return self.source(&format!("'{name}'"), &source).map(Some);
+            return self.source(&format!("'{name}'"), &source, None).map(Some);
         }
         let known = self
             .table_names()
@@ -170,6 +203,7 @@ impl<'a> Planner<'a> {
                 self.table(known).await.map(Some)
             }
             _ if relation.may_be_local => Ok(None),
+            _ if self.member(name).is_some() => self.table(name).await.map(Some),
             _ if name.contains('.') => Err(Error::invalid(format!("unknown table `{name}`"))
                 .help(format!("a file's path goes in single quotes: '{name}'"))),
             _ => Err(names::unknown(
@@ -178,6 +212,12 @@ impl<'a> Planner<'a> {
                 self.table_names().filter(|name| !matches!(self.steps.get(name), Some(None))),
             )),
         }
+    }
+
+    /// The opened tables of a source.
+    pub fn tables_of(&self, source: &str) -> impl Iterator<Item = &Arc<Table>> {
+        let is_its = move |name: &str| name == source || self.member(name).is_some_and(|(own, _)| own.name == source);
+        self.tables.iter().filter(move |(name, _)| is_its(name)).map(|(_, table)| table)
     }
 
     /// Where the step of this name was written, or nowhere.
@@ -220,10 +260,17 @@ impl<'a> Planner<'a> {
 
     /// Plans what a run would, and the sources and steps that no sink uses too.
     pub async fn everything(&mut self) -> Result<()> {
-        for source in &self.job.sources {
-            self.source(&source.name, source)?;
+        for source in self.job.sources.iter() {
+            let members =
+                source.kind.members(&self.job.folder).map_err(|error| error.at(source.options.place_of("path")))?;
+            match members {
+                Some(members) => {
+                    members.iter().try_for_each(|(own, _)| self.source(&source.name, source, Some(own)).map(drop))?
+                }
+                None => _ = self.source(&source.name, source, None)?,
+            }
         }
-        for step in &self.job.steps {
+        for step in self.job.steps.iter() {
             self.step_plan(step).await?;
         }
         self.tasks(&RunOptions::default()).await.map(drop)

@@ -12,8 +12,9 @@ use super::grouping::Grouping;
 use super::plan::{End, Planner, Task};
 use crate::job::Named;
 use crate::order::{self, known_order};
-use crate::sink::{Existing, Merge, Sink, WriteMode, Writing, exists_already};
+use crate::sink::{Existing, Merge, Records, Sink, Streams, WriteMode, Writing, exists_already};
 use crate::source::{InputPath, MissingColumns, Source, Table, is_blank};
+use crate::sql::bundle;
 use crate::step::{Action, Input};
 use crate::target::{Files, Folder, Listing, Target, Template};
 use crate::{Error, Result, names};
@@ -63,6 +64,7 @@ impl<'a> Planner<'a> {
             keys: of.keys.clone(),
             listing: Listing::default(),
             model: sink.kind.existing(merge.old)?,
+            streams: None,
             ..*of
         };
         Ok(Task { plan, end: End::Sink(sink, Arc::new(writing)) })
@@ -98,10 +100,50 @@ impl<'a> Planner<'a> {
             return Ok(None);
         }
 
+        let &Sink { mode, rollover, most_files, .. } = sink;
+        let writing = Writing {
+            target,
+            template,
+            groups: 0,
+            mode,
+            rollover,
+            most_files,
+            keys: Vec::new(),
+            listing,
+            model: None,
+            streams: None,
+        };
+        let task = match sink.records() {
+            Some(records) => self.records_task(named, records, writing).await?,
+            None => self.table_task(named, writing, schema_only).await?,
+        };
+        self.log.within(named.log).debug(|| format!("{}:\n{}", named.name, displayable(&*task.plan).indent(false)));
+        Ok(Some(task))
+    }
+
+    async fn records_task(&mut self, named: &'a Named<Sink>, records: &Records, writing: Writing) -> Result<Task<'a>> {
+        let (spec, mut tables, mut plans) = (&records.spec, Vec::new(), Vec::new());
+        for (record, table) in spec.tables() {
+            tables
+                .push(self.table(table).await.map_err(|error| error.at(spec.records[record].node.place_of("table")))?);
+        }
+        let grouping = tables.first().map(|top| Grouping::new(&writing.template, top)).transpose();
+        let grouping = grouping.map_err(|error| error.at(named.options.place_of("path")))?.unwrap_or_default();
+        let (streams, streamed) = Streams::plan(spec, tables, &grouping, writing.most_files, &self.session)?;
+        for (rows, (_, table)) in streamed.iter().zip(spec.tables()) {
+            plans.push(self.session.physical_plan(rows).await.map_err(|error| error.at(self.origin_of(table)))?);
+        }
+        let writing = Writing { groups: grouping.count(), streams: Some(Arc::new(streams)), ..writing };
+        Ok(Task { plan: bundle(plans), end: End::Sink(named, Arc::new(writing)) })
+    }
+
+    async fn table_task(&mut self, named: &'a Named<Sink>, writing: Writing, schema_only: bool) -> Result<Task<'a>> {
+        let (at, sink) = (|key| move |error: Error| error.at(named.options.place_of(key)), &named.kind);
+        let Writing { target, template, listing, .. } = &writing;
         let mut rows = self.table(sink.table()).await.map_err(at("from"))?;
         let columns = written(&rows, sink.columns.as_deref()).map_err(at("columns"))?;
         let model =
-            target.files().map_or(Ok(None), |files| self.model(sink, files, &listing, &columns)).map_err(at("path"))?;
+            target.files().map_or(Ok(None), |files| self.model(sink, files, listing, &columns)).map_err(at("path"))?;
         // Each written column's name in the rows and in the files.
         let mut pairs = Vec::from_iter(columns.iter().map(|name| (name.clone(), name.clone())));
         if let Some(file) = &model {
@@ -109,7 +151,7 @@ impl<'a> Planner<'a> {
             pairs = file.columns_from(&columns).map_err(at("from"))?;
             rows = file.with_its_types(rows, &pairs).map_err(at("from"))?;
         } else if sink.keeps_order() && (sink.mode.adds() || schema_only) {
-            self.notices.extend(blank_columns(&rows, &columns, &target));
+            self.notices.extend(blank_columns(&rows, &columns, target));
         }
 
         let asked = order::resolve(&sink.sort_by, rows.schema().as_arrow()).map_err(at("sort_by"))?;
@@ -124,7 +166,7 @@ impl<'a> Planner<'a> {
         };
         let order = Vec::from_iter(keys.iter().filter_map(in_rows).chain(asked[stated.len()..].iter().cloned()));
 
-        let grouping = Grouping::new(&template, &rows).map_err(at("path"))?;
+        let grouping = Grouping::new(template, &rows).map_err(at("path"))?;
         rows = grouping.sorted(rows, &order, sink.most_files)?;
         rows = select(rows, pairs.iter().map(|(old, new)| (old, new)).chain(grouping.columns()))?;
         if let Some(file) = model.as_ref().filter(|_| sink.mode == WriteMode::Merge && grouping.count() == 0) {
@@ -139,11 +181,9 @@ impl<'a> Planner<'a> {
         if sink.mode == WriteMode::Merge && keys.is_empty() {
             return Err(at("write")(Error::invalid("`write: merge` needs sort keys").help("add `sort_by`")));
         }
-        let (groups, &Sink { mode, rollover, most_files, .. }) = (grouping.count(), sink);
-        let writing = Writing { target, template, groups, mode, rollover, most_files, keys, listing, model };
-        sink.check(&sink.stored_schema(&plan.schema(), &writing)).map_err(at("path"))?;
-        self.log.within(named.log).debug(|| format!("{}:\n{}", named.name, displayable(&*plan).indent(false)));
-        Ok(Some(Task { plan, end: End::Sink(named, Arc::new(writing)) }))
+        let writing = Writing { groups: grouping.count(), keys, model, ..writing };
+        sink.check(&sink.stored_schema(&plan.schema(), &writing)?).map_err(at("path"))?;
+        Ok(Task { plan, end: End::Sink(named, Arc::new(writing)) })
     }
 }
 

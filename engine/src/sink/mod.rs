@@ -6,10 +6,13 @@ mod existing;
 mod format;
 mod json;
 mod parquet;
+mod places;
 mod raw;
+mod records;
 mod series;
 mod set;
 mod table;
+mod text;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,11 +26,13 @@ use serde::Deserialize;
 pub(crate) use self::assertion::assertion;
 pub(crate) use self::existing::Existing;
 use self::format::{Ability, Encoding, Format, Framing};
+use self::places::Slot;
+pub(crate) use self::places::{Destination, Merge, Places, Written};
+pub(crate) use self::records::{Records, Streams};
 use self::series::Rollover;
-use self::set::Slot;
-pub(crate) use self::set::{Destination, Merge, Start, Written};
+pub(crate) use self::set::Start;
 use crate::job::{Kinds, Options};
-use crate::parallel::Consumer;
+use crate::parallel::{BUG, Consumer};
 use crate::source::InputPath;
 use crate::target::{Listing, Target, Template};
 use crate::{Error, Result, types};
@@ -36,6 +41,7 @@ pub(crate) const KINDS: Kinds<Sink> = &[
     ("dsv", |options| Sink::new(options, dsv::options)),
     ("raw", |options| Sink::new(options, raw::options)),
     ("parquet", |options| Sink::new(options, parquet::options)),
+    ("records", Sink::of_records),
 ];
 
 /// What `rawflow sql` can show a result as, beside those.
@@ -49,7 +55,7 @@ const MOST_FILES: u64 = 1_000_000;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Sink {
-    /// One table, once the sink has been [split](Self::for_each_table).
+    /// A layout's tables, or else one, once the sink has been [split](Self::for_each_table).
     pub from: Vec<String>,
     pub columns: Option<Vec<String>>,
     pub tags: Vec<String>,
@@ -60,7 +66,13 @@ pub(crate) struct Sink {
     pub most_files: u64,
     pub rollover: Rollover,
     pub path: Template,
-    format: Arc<dyn Format>,
+    body: Body,
+}
+
+#[derive(Debug, Clone)]
+enum Body {
+    Table(Arc<dyn Format>),
+    Records(Records),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize)]
@@ -98,6 +110,8 @@ pub(crate) struct Writing {
     pub listing: Listing,
     /// A file whose columns the rows have been given.
     pub model: Option<Existing>,
+    /// For a layout, whose plan is a bundle of these.
+    pub streams: Option<Arc<Streams>>,
 }
 
 impl Writing {
@@ -137,14 +151,42 @@ pub(crate) fn exists_already(shown: &str) -> Error {
 
 impl Sink {
     fn new<F: Format + 'static>(options: &mut Options, format: fn(&mut Options, &str) -> Result<F>) -> Result<Self> {
-        let (from, text) = (options.require("from")?, options.require_template("path")?);
+        let from = options.require("from")?;
+        let is_whole = options.node.get("from").is_some();
+        Self::with(options, is_whole, |options, path| Ok((from, Body::Table(Arc::new(format(options, path)?)))))
+    }
+
+    fn of_records(options: &mut Options) -> Result<Self> {
+        if let Some(key) = ["from", "columns", "sort_by"].into_iter().find(|key| options.node.get(key).is_some()) {
+            let error = Error::invalid(format!("a `records` sink takes no `{key}`"));
+            return Err(error
+                .help("its layout names the tables, their fields and their keys")
+                .at(options.node.place_of(key)));
+        }
+        Self::with(options, options.node.get("layout").is_some(), |options, path| {
+            let records = Records::new(options, path)?;
+            Ok((records.spec.tables().map(|(_, table)| table.clone()).collect(), Body::Records(records)))
+        })
+    }
+
+    /// Unless it `is_whole`, a key is missing, and that is the error to give.
+    fn with(
+        options: &mut Options,
+        is_whole: bool,
+        body: impl FnOnce(&mut Options, &str) -> Result<(Vec<String>, Body)>,
+    ) -> Result<Self> {
+        let text = options.require_template("path")?;
         let path =
             Template::parse(text.as_deref().unwrap_or("-")).map_err(|error| error.at(options.node.place_of("path")))?;
         let given: SharedOptions = options.take()?;
-        let format = Arc::new(format(options, &path.spelt(false))?);
+        let (from, body) = body(options, &path.spelt(false))?;
+        let time_zone = match &body {
+            Body::Table(format) => format.time_zone(),
+            Body::Records(records) => records.spec.layout.dialect.style.time_zone,
+        };
         let sink = Self {
-            path: path.in_zone(format.time_zone()),
-            format,
+            path: path.in_zone(time_zone),
+            body,
             from,
             columns: given.columns,
             tags: given.tags,
@@ -155,7 +197,7 @@ impl Sink {
             most_files: given.max_files.unwrap_or(MOST_FILES),
             rollover: given.rollover.unwrap_or_default(),
         };
-        match sink.conflict(given.rollover.is_some()).filter(|_| text.is_some() && options.node.get("from").is_some()) {
+        match sink.conflict(given.rollover.is_some()).filter(|_| text.is_some() && is_whole) {
             Some((key, message)) => Err(Error::invalid(message).at(options.node.place_of(key))),
             None => Ok(sink),
         }
@@ -163,13 +205,17 @@ impl Sink {
 
     /// An option that does not go with the others, and why.
     fn conflict(&self, rolls_over: bool) -> Option<(&'static str, &'static str)> {
-        let (ability, is_numbered) = (self.format.ability(), self.path.number_width().is_some());
+        let (ability, is_numbered) = (self.ability(), self.path.number_width().is_some());
         let adds_files = self.mode == WriteMode::Append && is_numbered;
+        let adds_rows = self.mode.adds() && !adds_files;
+        if let Some(conflict) = self.records().and_then(|records| records.conflict(&self.path, self.mode, adds_rows)) {
+            return Some(conflict);
+        }
+        let is_several =
+            self.records().is_none() && (self.from.len() > 1 || self.from.iter().any(|it| it.ends_with(".*")));
         Some(match self.mode {
-            _ if self.from.is_empty() => ("from", "`from` is empty"),
-            _ if self.from.len() > 1 && !self.path.has_table() => {
-                ("path", "several tables need `{@table}` in the path")
-            }
+            _ if self.from.is_empty() && self.records().is_none() => ("from", "`from` is empty"),
+            _ if is_several && !self.path.has_table() => ("path", "several tables need `{@table}` in the path"),
             _ if rolls_over && !is_numbered => {
                 ("rollover", "`rollover` needs `{#}` in the path, for each file's number")
             }
@@ -183,7 +229,7 @@ impl Sink {
             WriteMode::Merge if is_numbered => {
                 ("write", "a numbered series cannot be merged into; `append` adds files to it")
             }
-            mode if mode.adds() && !adds_files && ability < Ability::Appends => {
+            _ if adds_rows && ability < Ability::Appends => {
                 ("write", "only raw and delimited files can be added to; with `{#}` in the path, `append` adds a file")
             }
             WriteMode::Append | WriteMode::Merge if self.prunes => {
@@ -196,13 +242,28 @@ impl Sink {
         })
     }
 
-    /// A sink for each of its tables.
-    pub fn for_each_table(&self) -> impl Iterator<Item = Self> {
-        self.from.iter().map(|table| Self {
-            from: vec![table.clone()],
-            path: self.path.with_table(table),
-            ..self.clone()
-        })
+    /// A sink for each of its tables. `SOURCE.*` stays as it is.
+    pub fn for_each_table(&self) -> Vec<Self> {
+        let own = |table: &String| {
+            let path = match table.split_once('.').map_or(&**table, |(_, member)| member) {
+                "*" => self.path.clone(),
+                name => self.path.with_table(name),
+            };
+            Self { from: vec![table.clone()], path, ..self.clone() }
+        };
+        if self.records().is_some() { vec![self.clone()] } else { self.from.iter().map(own).collect() }
+    }
+
+    pub fn records(&self) -> Option<&Records> {
+        if let Body::Records(records) = &self.body { Some(records) } else { None }
+    }
+
+    fn format(&self) -> Result<&dyn Format> {
+        if let Body::Table(format) = &self.body { Ok(&**format) } else { Err(Error::failed(BUG)) }
+    }
+
+    fn ability(&self) -> Ability {
+        self.format().map_or(Ability::Appends, Format::ability)
     }
 
     pub fn table(&self) -> &str {
@@ -217,11 +278,11 @@ impl Sink {
     }
 
     pub fn keeps_order(&self) -> bool {
-        self.format.ability() == Ability::KeepsOrder
+        self.ability() == Ability::KeepsOrder
     }
 
     pub fn existing(&self, file: InputPath) -> Result<Option<Existing>> {
-        self.format.existing(file, self.mode)
+        self.format()?.existing(file, self.mode)
     }
 
     /// What `explain` says.
@@ -237,28 +298,29 @@ impl Sink {
     }
 
     /// The columns as the files have them, given the plan's.
-    pub fn stored_schema(&self, planned: &Schema, writing: &Writing) -> SchemaRef {
+    pub fn stored_schema(&self, planned: &Schema, writing: &Writing) -> Result<SchemaRef> {
+        let format = self.format()?;
         let stored = |field: &FieldRef| {
-            types::plain_field(field).with_data_type(self.format.stored_type(types::plain(field.data_type())))
+            types::plain_field(field).with_data_type(format.stored_type(types::plain(field.data_type())))
         };
         let width = planned.fields().len() - writing.groups - writing.template.fields().count();
         let fixed = writing.model.as_ref().and_then(Existing::fixed_schema);
-        fixed.unwrap_or_else(|| Arc::new(Schema::new(Vec::from_iter(planned.fields()[..width].iter().map(stored)))))
+        Ok(fixed.unwrap_or_else(|| Arc::new(Schema::new(Vec::from_iter(planned.fields()[..width].iter().map(stored))))))
     }
 
     pub fn check(&self, schema: &SchemaRef) -> Result<()> {
-        self.format.check(schema)
+        self.format()?.check(schema)
     }
 
     pub fn start(&self, start: Start) -> Result<Started> {
-        self.format.start(start)
+        self.format()?.start(start)
     }
 }
 
 /// For formats that `.gz` and `.zst` do not apply to.
 fn refuse_wrapping(options: &Options, path: &str) -> Result<()> {
-    match dsv::Wrapping::of(path) {
-        dsv::Wrapping::None => Ok(()),
+    match text::Wrapping::of(path) {
+        text::Wrapping::None => Ok(()),
         _ => Err(Error::invalid("only delimited text is compressed by its name")
             .help("raw and Parquet files take `compression: zstd`")
             .at(options.node.place_of("path"))),

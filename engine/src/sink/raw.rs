@@ -190,8 +190,8 @@ impl Format for Raw {
     }
 
     fn start(&self, start: Start) -> Result<Started> {
-        let (schema, keys) = (start.schema.clone(), start.writing.keys.clone());
-        let kept = start.writing.model.as_ref().and_then(|file| file.raw.as_ref()).map(|raw| raw.compression);
+        let (schema, keys) = (start.schema.clone(), start.places.writing.keys.clone());
+        let kept = start.places.writing.model.as_ref().and_then(|file| file.raw.as_ref()).map(|raw| raw.compression);
         let encoder = Encoder::new(schema.clone(), self.compression.or(kept).unwrap_or_default())?;
         let watched = (!self.is_stream && !keys.is_empty()).then(|| Keys::new(&keys, &schema)).transpose()?;
         start.run(RawEncoding { start: encoder.start(self.is_stream)?, encoder, schema, keys, watched })

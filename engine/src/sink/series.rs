@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Size(u64);
+pub(crate) struct Size(pub u64);
 
 impl TryFrom<String> for Size {
     type Error = String;
@@ -85,26 +85,26 @@ impl<F> OpenFile<F> {
 
 impl<E: Encoding> Series<E> {
     pub fn new(set: &Set<E>, name: String) -> Result<Self> {
-        Ok(Self { next_number: set.claim(&name)?, name, open: None, usual_rows: usize::MAX })
+        Ok(Self { next_number: set.start.places.claim(&name)?, name, open: None, usual_rows: usize::MAX })
     }
 
     fn take_file(&mut self, set: &Set<E>) -> Result<OpenFile<E::Framing>> {
         self.open.take().map(Ok).unwrap_or_else(|| {
-            let (framing, output) = set.encoding.begin(set.slot(&self.name, self.next_number)?)?;
+            let (framing, output) = set.encoding.begin(set.start.places.slot(&self.name, self.next_number)?)?;
             self.next_number += 1;
             Ok(OpenFile { framing, output, rows: 0 })
         })
     }
 
     fn too_small(&self, set: &Set<E>, limit: u64) -> Error {
-        let name = set.start.writing.template.numbered(&self.name, self.next_number - 1);
+        let name = set.start.places.writing.template.numbered(&self.name, self.next_number - 1);
         Error::failed(format!("{name} cannot be kept within {limit} bytes, even with one row"))
             .help("raise the `size` of `rollover`")
     }
 
     fn close(&self, set: &Set<E>, mut file: OpenFile<E::Framing>) -> Result<()> {
         file.framing.finish(&mut file.output)?;
-        match set.start.writing.rollover.size {
+        match set.start.places.writing.rollover.size {
             Some(Size(limit)) if file.output.length() > limit => Err(self.too_small(set, limit)),
             _ => file.output.finish(),
         }
@@ -112,7 +112,7 @@ impl<E: Encoding> Series<E> {
 
     /// `encoded` is the whole batch, if that has been done already.
     pub fn push(&mut self, set: &Set<E>, mut batch: RecordBatch, mut encoded: Option<E::Encoded>) -> Result<()> {
-        let Rollover { rows: most_rows, size } = set.start.writing.rollover;
+        let Rollover { rows: most_rows, size } = set.start.places.writing.rollover;
         while batch.num_rows() > 0 {
             let mut file = self.take_file(set)?;
             let room = most_rows.map_or(u64::MAX, |most| most.get() - file.rows);

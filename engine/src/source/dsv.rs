@@ -12,14 +12,12 @@ use rawflow_formats::simd::Level;
 use rawflow_formats::text::{ColumnSpec, Evidence, parse_type};
 use serde::Deserialize;
 
+use super::sample::gather;
 use super::text::{Piece, Pieces, Text, too_long};
 use super::{Alignment, Format, InputFile, InputPath, Opened, Opening, Request, Undeclared};
 use crate::job::{Character, Options, Place, Value, take_dialect};
 use crate::parallel::{Morsel, Morsels};
 use crate::{Error, ErrorKind, Result, names, types};
-
-/// Types are guessed from at least this many bytes of rows.
-const SAMPLE_BYTES: usize = 512 << 10;
 
 #[derive(Debug)]
 pub(super) struct Dsv {
@@ -43,9 +41,6 @@ struct DsvOptions {
 
 pub(super) fn options(options: &mut Options, path: &str) -> Result<Dsv> {
     let given: DsvOptions = options.take()?;
-    if given.thousands.is_some_and(|mark| mark.is_alphanumeric() || "+-".contains(mark)) {
-        return Err(Error::invalid("`thousands` cannot be a part of a number").at(options.node.place_of("thousands")));
-    }
     let columns = match options.node("columns").map(|node| (node, &node.value)) {
         None => Vec::new(),
         Some((_, Value::List(names))) => {
@@ -201,43 +196,6 @@ impl Dsv {
     }
 }
 
-/// Looks at the first rows, or at all of them, and returns whether it saw all.
-fn gather(
-    files: &[(Delimited, Vec<usize>)],
-    evidence: &Mutex<Vec<Option<Evidence>>>,
-    opening: &Opening,
-) -> Result<bool> {
-    let mut pieces = files.iter().flat_map(|entry| -> Box<dyn Iterator<Item = Result<(_, Piece)>> + Send> {
-        match entry.0.pieces() {
-            Ok(pieces) => Box::new(pieces.map(move |piece| Ok((entry, piece)))),
-            Err(error) => Box::new(std::iter::once(Err(error))),
-        }
-    });
-    let observe = |next: Result<(&(Delimited, Vec<usize>), Piece)>| {
-        next.and_then(|((file, columns), piece)| file.observe(piece, columns, evidence))
-    };
-    if !opening.see_all {
-        let mut seen = 0;
-        while seen < SAMPLE_BYTES {
-            let Some(next) = pieces.next() else { return Ok(true) };
-            seen += observe(next)?;
-        }
-        return Ok(false);
-    }
-    let (pieces, first_error) = (Mutex::new(pieces.enumerate()), Mutex::new(None::<(usize, Error)>));
-    opening.resources.pool.map(vec![(); opening.resources.pool.threads()], |()| {
-        while first_error.lock().is_none() {
-            let Some((number, next)) = pieces.lock().next() else { break };
-            if let Err(error) = observe(next) {
-                let mut first = first_error.lock();
-                *first = first.take().filter(|(earlier, _)| *earlier < number).or(Some((number, error)));
-            }
-        }
-        Ok(())
-    })?;
-    first_error.into_inner().map_or(Ok(true), |(_, error)| Err(error))
-}
-
 fn schema_of<'a>(specs: impl Iterator<Item = &'a Arc<ColumnSpec>>) -> SchemaRef {
     Arc::new(Schema::new(specs.map(|spec| Field::new(&spec.name, spec.data_type.clone(), true)).collect::<Vec<_>>()))
 }
@@ -273,7 +231,8 @@ impl Format for Dsv {
         let evidence =
             declared.iter().map(|declared| (*declared != Some(DataType::Utf8)).then(|| Evidence::new(style)));
         let evidence = Mutex::new(evidence.collect());
-        let complete = gather(&files, &evidence, opening)?;
+        let observe = |(file, columns): &(Delimited, Vec<usize>), piece| file.observe(piece, columns, &evidence);
+        let complete = gather(&files, |(file, _)| file.pieces(), observe, opening)?;
         let evidence =
             evidence.into_inner().into_iter().map(|evidence| evidence.unwrap_or_else(|| Evidence::new(style)));
         let columns = alignment

@@ -7,6 +7,8 @@ mod files;
 mod found;
 mod parquet;
 mod raw;
+mod records;
+mod sample;
 mod scan;
 mod shape;
 mod sorted;
@@ -47,6 +49,7 @@ pub(crate) const KINDS: Kinds<Source> = &[
     ("dsv", |options| Source::new(options, dsv::options)),
     ("raw", |options| Source::new(options, |options, _| options.take::<raw::Raw>())),
     ("parquet", |options| Source::new(options, |_, _| Ok(parquet::Parquet))),
+    ("records", |options| Source::new(options, records::options)),
 ];
 
 const WHOLE_FILE: Range<u64> = 0..u64::MAX;
@@ -98,6 +101,12 @@ impl Source {
         Self { paths: Vec::new(), shared, format, chosen: Some(vec![file]), usual_columns: None }
     }
 
+    /// If it has several tables, each one's name and how it is opened.
+    pub fn members(&self, _folder: &Path) -> Result<Option<Vec<(String, Self)>>> {
+        let member = |(name, format)| (name, Self { format, usual_columns: None, ..self.clone() });
+        Ok(self.format.members().map(|members| members.into_iter().map(member).collect()))
+    }
+
     pub fn reads_once(&self) -> bool {
         self.shared.once
     }
@@ -139,6 +148,11 @@ struct Opened {
 trait Format: Debug + Send + Sync {
     fn name(&self) -> &'static str;
 
+    /// The tables that each of its files has, if that is not just one.
+    fn members(&self) -> Option<Vec<(String, Arc<dyn Format>)>> {
+        None
+    }
+
     /// Gives one file for each path, leaving out any that has no columns.
     fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened>;
 }
@@ -175,6 +189,11 @@ trait InputFile: Send + Sync {
     }
 
     fn morsels(self: Arc<Self>, request: Request) -> Result<Morsels>;
+
+    /// Morsels that check what the file says of itself, if no scan has done so to its end.
+    fn unproven(self: Arc<Self>) -> Option<Result<Morsels>> {
+        None
+    }
 
     /// What `inspect` says about the file, beside its columns.
     fn facts(&self) -> Vec<(&'static str, serde_json::Value)>;

@@ -167,7 +167,7 @@ impl Table {
     }
 
     /// Checks `sorted_by` to the end, if a `limit` has relied on it and stopped before.
-    pub async fn prove_order(self: &Arc<Self>) -> Result<()> {
+    pub(super) async fn prove_order(self: &Arc<Self>) -> Result<()> {
         let Some(order) = self.order.as_ref().filter(|order| order.is_claimed) else { return Ok(()) };
         let mut runs = order.stretches.iter().flat_map(|stretch| &stretch.runs);
         if runs.all(|run| run.claim.is_proven.load(Relaxed)) {

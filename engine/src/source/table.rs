@@ -11,13 +11,14 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt, split_conjunction};
+use futures::TryStreamExt;
 use rawflow_formats::text::type_name;
 
 use super::sorted::TableOrder;
 use super::{Alignment, Found, InputFile, MissingColumns, Opening, Request, Source, Undeclared};
 use crate::log::counted;
 use crate::memory::Resources;
-use crate::parallel::{Morsel, Morsels, or_failure};
+use crate::parallel::{Morsel, Morsels, or_failure, pumped};
 use crate::{Error, Result, names, types};
 
 #[derive(Clone)]
@@ -163,6 +164,14 @@ impl Table {
         }
         let fields = self.schema.fields().iter().cloned().chain([Arc::new(Field::new(name, data_type.clone(), true))]);
         Some(Self { schema: Arc::new(Schema::new(Vec::from_iter(fields))), ..table })
+    }
+
+    /// Checks what the files claim, as far as the scans have not.
+    pub async fn prove(self: &Arc<Self>) -> Result<()> {
+        self.prove_order().await?;
+        let (files, pool) = (Vec::from_iter(self.files.iter().map(|entry| entry.file.clone())), &self.resources.pool);
+        let morsels = files.into_iter().filter_map(InputFile::unproven).flat_map(or_failure);
+        pumped(pool, Box::new(morsels), pool.tickets(), Ok).try_for_each(async |_| Ok(())).await
     }
 
     /// Whether the two are one source, whatever copies of its columns they have.

@@ -181,6 +181,10 @@ impl Iterator for Pieces {
 }
 
 impl Piece {
+    pub fn is_last(&self) -> bool {
+        self.next.is_none()
+    }
+
     /// Gives `work` the rows that end in this piece.
     pub fn with_rows<T>(self, work: impl FnOnce(Chunk) -> rawflow_formats::Result<T>) -> Result<T> {
         let Self { shown, layout, mut buffer, .. } = self;

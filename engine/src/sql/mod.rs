@@ -1,8 +1,10 @@
 //! SQL as rawflow speaks it, on DataFusion.
 
+mod bundle;
 mod concat;
 mod distinct;
 mod exact;
+mod expression;
 mod guard;
 mod hash_join;
 mod merge_join;
@@ -15,6 +17,8 @@ mod spelling;
 mod unknown;
 mod using;
 
+pub(crate) use bundle::bundle;
+pub(crate) use expression::{Aggregation, parse_expression};
 pub(crate) use hash_join::BudgetedJoinExec;
 pub(crate) use plan::{Plan, batches, fed, is_join, limited, partitions, record_stream, visit_each};
 pub(crate) use query::{Query, Relation};

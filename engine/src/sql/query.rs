@@ -4,7 +4,10 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
-use datafusion::sql::sqlparser::ast::{self, Expr, Ident, SelectItem, SetExpr, Statement, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::ObjectNamePart::Identifier;
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, Ident, SelectItem, SetExpr, Statement, TableFactor, Visit, Visitor, VisitorMut,
+};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
@@ -99,13 +102,23 @@ impl Visitor for Survey {
             return refuse("`tablesample` is not supported", "use `where random() < 0.1`");
         }
         if let TableFactor::Table { name, alias, args: None, .. } = factor {
-            let [ast::ObjectNamePart::Identifier(Ident { value, quote_style, .. })] = &name.0[..] else {
-                let error = Error::invalid(format!("unknown table `{name}`"));
-                return ControlFlow::Break(error.help(format!("a file's path goes in single quotes: '{name}'")));
+            let (name, quote, own) = match &name.0[..] {
+                [Identifier(table)] => (table.value.clone(), table.quote_style, None),
+                [Identifier(source), Identifier(table)] => {
+                    (format!("{}.{}", source.value, table.value), None, Some(table))
+                }
+                _ => {
+                    let error = Error::invalid(format!("unknown table `{name}`"));
+                    return ControlFlow::Break(error.help(format!("a file's path goes in single quotes: '{name}'")));
+                }
             };
-            let (alias, may_be_local) =
-                (alias.as_ref().map(|alias| alias.name.value.clone()), self.local.contains(&names::fold(value)));
-            self.relations.push(Relation { name: value.clone(), quote: *quote_style, alias, may_be_local });
+            let alias = alias.as_ref().map(|alias| &alias.name).or(own).map(|alias| alias.value.clone());
+            self.relations.push(Relation {
+                may_be_local: self.local.contains(&names::fold(&name)),
+                name,
+                quote,
+                alias,
+            });
         }
         ControlFlow::Continue(())
     }
@@ -120,6 +133,45 @@ impl Visitor for Survey {
                 self.mentions.with_table.extend(parts.last().map(|name| names::fold(&name.value)))
             }
             _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+pub(super) fn tokens(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    if sql.contains("${") {
+        return Err(Error::invalid("`${...}` cannot be used in SQL")
+            .help("write `$name`: its value is bound, so it needs no quotes"));
+    }
+    Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(Error::invalid)
+}
+
+/// Makes `source.table` one name, which the query's columns call `table`.
+struct JoinNames<'a>(&'a Spellings, &'a [Relation]);
+
+impl VisitorMut for JoinNames<'_> {
+    type Break = ();
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
+        if let TableFactor::Table { name, alias, args: None, .. } = factor
+            && let [Identifier(source), Identifier(table)] = &name.0[..]
+        {
+            let whole = Ident::with_quote('"', self.0.of_name(&format!("{}.{}", source.value, table.value)));
+            alias.get_or_insert(ast::TableAlias { explicit: true, name: table.clone(), columns: Vec::new(), at: None });
+            *name = whole.into();
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if let Expr::CompoundIdentifier(parts) = expr
+            && let [source, table, _, ..] = &parts[..]
+            && self
+                .1
+                .iter()
+                .any(|it| names::fold(&it.name) == names::fold(&format!("{}.{}", source.value, table.value)))
+        {
+            parts.remove(0);
         }
         ControlFlow::Continue(())
     }
@@ -152,11 +204,7 @@ fn select_list(statement: &mut Statement) -> &mut [SelectItem] {
 
 impl Query {
     pub fn parse(sql: &str) -> Result<Self> {
-        if sql.contains("${") {
-            return Err(Error::invalid("`${...}` cannot be used in SQL")
-                .help("write `$name`: its value is bound, so it needs no quotes"));
-        }
-        let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(Error::invalid)?;
+        let tokens = tokens(sql)?;
         let (mut statement, mut survey) = (parse(tokens.clone())?, Survey::default());
         if let ControlFlow::Break(error) = statement.visit(&mut survey) {
             return Err(error);
@@ -192,29 +240,34 @@ impl Query {
                 *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
             }
         }
-        let bound = ast::visit_expressions_mut(&mut statement, |expr| {
-            // A literal with an exponent is a double in SQL, and may be far beyond any decimal.
-            if let Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(number, _), .. }) = expr
-                && number.contains(['e', 'E'])
-            {
-                *expr =
-                    cast(Expr::value(ast::Value::SingleQuotedString(number.clone())), ast::DataType::DoublePrecision);
-            }
-            // DataFusion's is in nanoseconds, and so cannot be compared with 9999-12-31.
-            if matches!(expr, Expr::Function(call) if matches!(names::fold(&call.name.to_string()).as_str(), "now" | "current_timestamp"))
-            {
-                *expr = cast(expr.clone(), ast::DataType::Timestamp(None, ast::TimezoneInfo::Tz));
-            }
-            if let Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) = expr {
-                match literal(name.trim_start_matches('$'), params) {
-                    Ok(literal) => *expr = literal,
-                    Err(error) => return ControlFlow::Break(error),
-                }
-            }
-            ControlFlow::Continue(())
-        });
-        bound.break_value().map_or(Ok(statement), Err)
+        let _ = ast::VisitMut::visit(&mut statement, &mut JoinNames(spellings, &self.relations));
+        bind(&mut statement, params).map(|()| statement)
     }
+}
+
+/// Puts in the parameters, and gives literals and clocks the types that they have here.
+pub(super) fn bind(sql: &mut impl ast::VisitMut, params: &Params) -> Result<()> {
+    let bound = ast::visit_expressions_mut(sql, |expr| {
+        // A literal with an exponent is a double in SQL, and may be far beyond any decimal.
+        if let Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(number, _), .. }) = expr
+            && number.contains(['e', 'E'])
+        {
+            *expr = cast(Expr::value(ast::Value::SingleQuotedString(number.clone())), ast::DataType::DoublePrecision);
+        }
+        // DataFusion's is in nanoseconds, and so cannot be compared with 9999-12-31.
+        if matches!(expr, Expr::Function(call) if matches!(names::fold(&call.name.to_string()).as_str(), "now" | "current_timestamp"))
+        {
+            *expr = cast(expr.clone(), ast::DataType::Timestamp(None, ast::TimezoneInfo::Tz));
+        }
+        if let Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) = expr {
+            match literal(name.trim_start_matches('$'), params) {
+                Ok(literal) => *expr = literal,
+                Err(error) => return ControlFlow::Break(error),
+            }
+        }
+        ControlFlow::Continue(())
+    });
+    bound.break_value().map_or(Ok(()), Err)
 }
 
 /// A parameter as one node of the syntax tree, so that its text can never become SQL.

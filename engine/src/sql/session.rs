@@ -23,7 +23,7 @@ use crate::{Result, names};
 
 pub(crate) struct Session {
     context: SessionContext,
-    state: SessionState,
+    pub(super) state: SessionState,
 }
 
 impl Session {

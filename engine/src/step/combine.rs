@@ -28,7 +28,7 @@ impl Input<'_> {
         is_blank(&self.plan, column)
     }
 
-    fn column_as(&self, column: usize, data_type: &DataType) -> Expr {
+    pub fn column_as(&self, column: usize, data_type: &DataType) -> Expr {
         let value = Expr::Column(Column::from(self.plan.schema().qualified_field(column)));
         match self.field(column).data_type() {
             same if same == data_type => value,
@@ -43,7 +43,7 @@ impl Input<'_> {
 }
 
 /// The type that holds the values of all these columns, of which there is at least one.
-fn common_type(columns: &[(&Input, usize)]) -> Result<DataType> {
+pub(crate) fn common_type(columns: &[(&Input, usize)]) -> Result<DataType> {
     // A column without values can have any type.
     let typed = Vec::from_iter(columns.iter().copied().filter(|(input, column)| !input.is_blank(*column)));
     let columns = if typed.is_empty() { columns } else { &typed };

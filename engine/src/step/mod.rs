@@ -6,8 +6,8 @@ use datafusion::logical_expr::LogicalPlan;
 use rawflow_formats::order::{Collation, Flag, JoinKind, SortKey};
 use serde::Deserialize;
 
-pub(crate) use self::combine::Input;
 use self::combine::MergeJoin;
+pub(crate) use self::combine::{Input, common_type};
 use crate::job::{Kinds, Node, Options, Value};
 use crate::order::{self, NullKeys};
 use crate::source::MissingColumns;

@@ -94,7 +94,7 @@ impl Dialect {
         Err(Error::new(problem))
     }
 
-    pub(super) fn delimiter_or_usual(&self) -> String {
+    pub(crate) fn delimiter_or_usual(&self) -> String {
         self.delimiter.clone().unwrap_or_else(|| char::from(self.usual_delimiter).into())
     }
 }

@@ -92,7 +92,13 @@ impl Block {
     /// The two blocks have keys of the same types and directions.
     #[inline]
     pub fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
-        for (key, other_key) in self.keys.iter().zip(&*other.keys) {
+        self.compare_by(usize::MAX, row, other, other_row)
+    }
+
+    /// By no more than this many keys.
+    #[inline]
+    pub fn compare_by(&self, keys: usize, row: usize, other: &Self, other_row: usize) -> Ordering {
+        for (key, other_key) in self.keys.iter().zip(&*other.keys).take(keys) {
             let (column, other_column) = (&self.columns[key.column], &other.columns[other_key.column]);
             let ordering = compare_values(column, row, other_column, other_row, key.options);
             if ordering.is_ne() {
@@ -160,8 +166,13 @@ impl Part {
 
     /// How each row but the last compares with the one after it.
     pub fn steps(&self) -> Vec<Ordering> {
+        self.steps_by(usize::MAX)
+    }
+
+    /// By no more than this many keys.
+    pub fn steps_by(&self, keys: usize) -> Vec<Ordering> {
         let mut steps = vec![Ordering::Equal; self.rows.len().saturating_sub(1)];
-        for key in self.block.keys.iter() {
+        for key in self.block.keys.iter().take(keys) {
             if !steps.contains(&Ordering::Equal) {
                 break;
             }
@@ -185,10 +196,15 @@ impl Part {
 
     /// Of rows that are in order, how many compare with the first of `bound` in a way that passes.
     pub fn count_while(&self, bound: &Self, passes: impl Fn(Ordering) -> bool) -> usize {
+        self.count_while_by(usize::MAX, bound, passes)
+    }
+
+    /// By no more than this many keys.
+    pub fn count_while_by(&self, keys: usize, bound: &Self, passes: impl Fn(Ordering) -> bool) -> usize {
         let Range { mut start, mut end } = self.rows;
         while start < end {
             let middle = start.midpoint(end);
-            match passes(self.block.compare(middle, &bound.block, bound.rows.start)) {
+            match passes(self.block.compare_by(keys, middle, &bound.block, bound.rows.start)) {
                 true => start = middle + 1,
                 false => end = middle,
             }

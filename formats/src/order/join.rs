@@ -66,9 +66,9 @@ impl Picks {
     }
 }
 
-/// The values of a block's only key, if it is a `bigint` that ascends and has no nulls.
-fn plain_key(side: &Part) -> Option<&[i64]> {
-    let [key] = *side.block.keys else { return None };
+/// The values of the only one among a block's first keys, if it is a `bigint` that ascends and has no nulls.
+fn plain_key(side: &Part, keys: usize) -> Option<&[i64]> {
+    let [key] = side.block.keys[..keys.min(side.block.keys.len())] else { return None };
     let column = &side.block.columns[key.column];
     match column.values() {
         Values::Int64(values) if column.nulls().is_none() && !key.options.descending => Some(values),
@@ -77,15 +77,45 @@ fn plain_key(side: &Part) -> Option<&[i64]> {
 }
 
 /// Where each stretch of equal keys ends.
-fn group_ends(side: &Part) -> Vec<u32> {
+fn group_ends(side: &Part, keys: usize) -> Vec<u32> {
     let (mut ends, mut count) = (vec![side.rows.end as u32; side.rows.len()], 0);
-    for (step, next) in side.steps().into_iter().zip(side.rows.start as u32 + 1..) {
+    for (step, next) in side.steps_by(keys).into_iter().zip(side.rows.start as u32 + 1..) {
         ends[count] = next;
         count += usize::from(step.is_ne());
     }
     ends.truncate(count);
     ends.extend((!side.rows.is_empty()).then_some(side.rows.end as u32));
     ends
+}
+
+/// Where the children of each parent start, and those of the last one end, or else the first child without a parent. A
+/// child has its parent's first `keys` keys. All rows are counted from their parts' starts.
+pub fn families(parents: &Part, children: &Part, keys: usize) -> Result<Vec<u32>, usize> {
+    fn find(
+        parents: &Part,
+        children: &Part,
+        keys: usize,
+        is_its: impl Fn(usize, usize) -> bool,
+    ) -> Result<Vec<u32>, usize> {
+        let (ends, first) = (group_ends(children, keys), children.rows.start);
+        let (mut starts, mut ends, mut at) = (Vec::with_capacity(parents.rows.len() + 1), &ends[..], first);
+        for parent in parents.rows.clone() {
+            starts.push((at - first) as u32);
+            if let [end, later @ ..] = ends
+                && is_its(parent, at)
+            {
+                (at, ends) = (*end as usize, later);
+            }
+        }
+        starts.push((at - first) as u32);
+        if ends.is_empty() { Ok(starts) } else { Err(at - first) }
+    }
+    match (plain_key(parents, keys), plain_key(children, keys)) {
+        (Some(one), Some(other)) => find(parents, children, keys, |parent, child| one[parent] == other[child]),
+        _ => find(parents, children, keys, |parent, child| {
+            parents.block.compare_by(keys, parent, &children.block, child).is_eq()
+        }),
+    }
 }
 
 impl Matches {
@@ -95,7 +125,7 @@ impl Matches {
             Ordering::Equal if !nulls_match && left.block.has_null_key(row) => Ordering::Less,
             ordering => ordering,
         };
-        let pairings = match (plain_key(&left), plain_key(&right)) {
+        let pairings = match (plain_key(&left, usize::MAX), plain_key(&right, usize::MAX)) {
             (Some(one), Some(other)) => Self::pair(&left, &right, settled, kind, |row, to| one[row].cmp(&other[to])),
             _ => Self::pair(&left, &right, settled, kind, compare),
         };
@@ -110,7 +140,7 @@ impl Matches {
         kind: JoinKind,
         compare: impl Fn(usize, usize) -> Ordering,
     ) -> Vec<Pairing> {
-        let (left_ends, right_ends) = (group_ends(left), group_ends(right));
+        let (left_ends, right_ends) = (group_ends(left, usize::MAX), group_ends(right, usize::MAX));
         let (mut left_ends, mut right_ends) = (&left_ends[..], &right_ends[..]);
         let (mut at, mut other_at) = (left.rows.start as u32, right.rows.start as u32);
         let (mut pairings, mut end) = (Vec::with_capacity(left_ends.len()), 0);

@@ -15,7 +15,7 @@ pub use block::{Block, Key, Part};
 pub use collation::{Collation, Collator, Flag};
 pub use comparable::{canonical_floats, comparable, comparable_type};
 pub use gather::{concatenated, merged, picked, sorted, sorted_run};
-pub use join::{JoinKind, Matches};
+pub use join::{JoinKind, Matches, families};
 pub use key::{Direction, Nulls, SortKey};
 
 /// The rows in a batch that a merge makes. This and [`BATCH_BYTES`] are fixed, so that a file's batches depend on its

@@ -56,6 +56,17 @@ impl Charset {
         self.encoding == UTF_16LE || self.encoding == UTF_16BE
     }
 
+    /// The bytes that UTF-8 text takes in this charset, which is not UTF-16.
+    #[inline]
+    pub(crate) fn width(self, text: &[u8]) -> usize {
+        if self.is_utf8() || text.is_ascii() {
+            return text.len();
+        }
+        // A character that the charset lacks is refused when it is written.
+        let text = String::from_utf8_lossy(text);
+        self.encode_exactly(&text).map_or_else(|| text.chars().count(), |bytes| bytes.len())
+    }
+
     /// Converts text, or gives the first character that would not come back as itself.
     pub fn encode(self, text: &str) -> Result<Vec<u8>, char> {
         if self.is_utf16() {

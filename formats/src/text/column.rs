@@ -11,7 +11,7 @@ use super::{Cells, ColumnSpec, Evidence, POWERS_OF_TEN, Style, Window};
 use crate::simd::{Kernel, Level, Simd};
 use crate::{Error, Result};
 
-/// Reads loose values in the default spelling. Empty text is null.
+/// Reads loose values in the default spelling. Empty text is null. An error's line is the row, from 0.
 pub fn parse_values<'a>(
     name: &str,
     values: impl Iterator<Item = Option<&'a str>>,
@@ -39,7 +39,7 @@ pub fn parse_values<'a>(
     };
     let mut reader = ColumnReader::new(&specs[0], rows, Level::best());
     if rows > 0 {
-        reader.append(&cells, &mut Vec::new()).map_err(|(_, error)| error)?;
+        reader.append(&cells, &mut Vec::new()).map_err(|(row, error)| error.at_line(row as u64))?;
     }
     reader.finish()
 }

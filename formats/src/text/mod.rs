@@ -17,6 +17,7 @@ pub use infer::{Conclusion, Evidence};
 pub use spec::ColumnSpec;
 pub use types::{parse_type, type_name};
 
+use arrow::datatypes::{DataType, TimeUnit};
 use chrono::format::{Item, StrftimeItems};
 use chrono_tz::Tz;
 
@@ -66,6 +67,20 @@ impl Pattern {
         }
         Ok(Self { source: source.to_owned(), items })
     }
+
+    /// The type that has just the parts which it spells.
+    pub fn value_type(&self) -> DataType {
+        use chrono::format::Numeric::{Hour, Hour12, Minute, Second};
+        let is_clock = |item: &Item| matches!(item, Item::Numeric(Hour | Hour12 | Minute | Second, _));
+        let has_day = self.items.iter().any(|item| matches!(item, Item::Numeric(..)) && !is_clock(item));
+        let has_offset = ["%z", "%:z", "%+", "%s"].iter().any(|part| self.source.contains(part));
+        match (has_day, self.items.iter().any(is_clock)) {
+            _ if has_offset => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            (true, true) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            (false, true) => DataType::Time64(TimeUnit::Microsecond),
+            (_, false) => DataType::Date32,
+        }
+    }
 }
 
 pub(crate) const POWERS_OF_TEN: [u128; 39] = {
@@ -82,8 +97,8 @@ const ZEROS: u64 = 0x3030_3030_3030_3030;
 const SECONDS_IN_DAY: i64 = 86_400;
 
 /// How many of a unit make a second.
-fn per_second(unit: arrow::datatypes::TimeUnit) -> i64 {
-    use arrow::datatypes::TimeUnit::*;
+fn per_second(unit: TimeUnit) -> i64 {
+    use TimeUnit::*;
     match unit {
         Second => 1,
         Millisecond => 1_000,

@@ -54,17 +54,24 @@ impl Block<'_> {
 
 /// Rows that the general parser has read, in the shape that the fast one leaves.
 #[derive(Default)]
-struct Rewritten {
-    text: Vec<u8>,
-    bounds: Vec<u32>,
+pub(crate) struct Rewritten {
+    pub text: Vec<u8>,
+    pub bounds: Vec<u32>,
     starts: Vec<usize>,
 }
 
 impl Rewritten {
     /// No valid UTF-8 holds this byte, so a value between two of them needs no escapes.
-    const QUOTE: u8 = 0xff;
+    pub const QUOTE: u8 = 0xff;
 
-    fn push(&mut self, text: &[u8], quoted: bool) {
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.starts.clear();
+        self.bounds.splice(.., [0]);
+    }
+
+    #[inline]
+    pub fn push(&mut self, text: &[u8], quoted: bool) {
         self.text.extend(quoted.then_some(Self::QUOTE));
         self.text.extend_from_slice(text);
         self.text.extend(quoted.then_some(Self::QUOTE));
@@ -173,9 +180,7 @@ impl Decoder<'_> {
     /// Reads a block's worth of rows with the general parser, and returns where they end.
     fn rewrite(&self, chunk: Chunk, mut at: usize, out: &mut Rewritten, skipped: &mut u64) -> Result<usize> {
         let (width, named, mut row) = (self.layout.width, self.layout.names.len(), Row::default());
-        out.text.clear();
-        out.starts.clear();
-        out.bounds.splice(.., [0]);
+        out.clear();
         let stop = chunk.length.min(at + BLOCK_BYTES);
         while at < stop {
             let (start, text) = (at, &chunk.padded[at..chunk.length]);
@@ -212,7 +217,7 @@ impl Decoder<'_> {
 }
 
 /// What is wrong with the row that `text` starts with, and where in it.
-pub(super) fn malformed(found: &Found, text: &[u8]) -> (Error, usize) {
+pub(crate) fn malformed(found: &Found, text: &[u8]) -> (Error, usize) {
     let help = "a quote inside quotes must be doubled; set `escape` if the file marks it otherwise, or `quote: none` if quotes are ordinary characters";
     let line = shown(text.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end());
     match *found {

@@ -6,7 +6,7 @@ use crate::simd::{Kernel, Level, Simd};
 
 /// A dialect whose every mark is one byte.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Simple {
+pub(crate) struct Simple {
     delimiter: u8,
     pub newline: u8,
     quote: Option<u8>,
@@ -14,7 +14,7 @@ pub(super) struct Simple {
 
 impl Syntax {
     /// The simple dialect that reads this text as the full one would: one with no escape and no comment in it.
-    pub(super) fn simple(&self, text: &[u8]) -> Option<Simple> {
+    pub(crate) fn simple(&self, text: &[u8]) -> Option<Simple> {
         let (&[delimiter], &[newline], false) = (&self.delimiter[..], &self.row_delimiter[..], self.trim) else {
             return None;
         };
@@ -153,7 +153,7 @@ impl Kernel for Cut<'_> {
 }
 
 /// What [`Simple::index`] found.
-pub(super) struct Indexed {
+pub(crate) struct Indexed {
     /// How many bounds are filled in, the first row's start included. The last few may belong to an unfinished row.
     pub bounds: usize,
     pub rows: usize,
@@ -161,7 +161,7 @@ pub(super) struct Indexed {
 }
 
 /// A block and its bounds should stay in the first-level cache while every column passes over them.
-pub(super) const BLOCK_BYTES: usize = 16 << 10;
+pub(crate) const BLOCK_BYTES: usize = 16 << 10;
 
 /// Long rows make a block larger, so that starting on a column stays cheap beside reading it.
 const BLOCK_ROWS: usize = 32;

@@ -5,11 +5,12 @@ use std::collections::HashSet;
 use super::decode::malformed;
 use super::rows::{Found, Row};
 use super::{ReadOptions, Syntax};
+use crate::dsv::Dialect;
 use crate::error::shown;
 use crate::text::{Charset, Evidence, Style};
 use crate::{Error, Result};
 
-const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+pub(crate) const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const SAMPLED_ROWS: usize = 100;
 const LONGEST_TITLE: usize = 10;
 const MOST_COLUMNS: usize = 100_000;
@@ -129,6 +130,14 @@ fn line_end(text: &[u8], quote: Option<u8>) -> &'static [u8] {
     }
 }
 
+/// What ends the rows of a file that starts like this.
+pub(crate) fn row_delimiter<'a>(start: &[u8], dialect: &'a Dialect, quote: Option<u8>) -> &'a [u8] {
+    match dialect.row_delimiter.as_deref() {
+        None | Some("\n" | "\r\n") => line_end(start, quote),
+        Some(other) => other.as_bytes(),
+    }
+}
+
 fn distinct_names<'a>(written: impl Iterator<Item = &'a [u8]> + Clone) -> Vec<String> {
     let written = written.map(|name| String::from_utf8_lossy(name).trim().to_owned());
     let (reserved, mut taken): (HashSet<_>, _) = (written.clone().collect(), HashSet::new());
@@ -151,10 +160,7 @@ impl Layout {
     /// of the file is needed.
     pub fn detect(start: &[u8], complete: bool, charset: Charset, options: &ReadOptions) -> Result<Option<Self>> {
         let dialect = &options.dialect;
-        let row_delimiter = match dialect.row_delimiter.as_deref() {
-            None | Some("\n" | "\r\n") => line_end(start, dialect.quote),
-            Some(other) => other.as_bytes(),
-        };
+        let row_delimiter = row_delimiter(start, dialect, dialect.quote);
         let syntax = |delimiter: &[u8]| Syntax {
             delimiter: delimiter.to_vec(),
             row_delimiter: row_delimiter.to_vec(),
@@ -256,14 +262,14 @@ impl Layout {
         Ok(())
     }
 
-    pub(super) fn bad_bytes(&self) -> Error {
+    pub(crate) fn bad_bytes(&self) -> Error {
         Error::new(format!("this line is not valid {} text", self.charset.name()))
             .help("set `charset` to the file's own, such as windows-1252 or utf-16le")
     }
 }
 
 /// The delimiter that a line such as `sep=;` names.
-fn separator_line(line: &[u8]) -> Option<u8> {
+pub(crate) fn separator_line(line: &[u8]) -> Option<u8> {
     let line = line.strip_suffix(b"\r").unwrap_or(line);
     match line.strip_prefix(b"\"").and_then(|line| line.strip_suffix(b"\"")).unwrap_or(line) {
         [word @ .., b'=', delimiter @ ..0x80] if word.eq_ignore_ascii_case(b"sep") => Some(*delimiter),

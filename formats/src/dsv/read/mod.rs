@@ -7,7 +7,11 @@ mod layout;
 mod rows;
 
 pub use decode::{Chunk, Decoded, Decoder};
+pub(crate) use decode::{Rewritten, malformed};
+pub(crate) use index::{BLOCK_BYTES, Simple};
 pub use layout::Layout;
+pub(crate) use layout::{DELIMITERS, row_delimiter, separator_line};
+pub(crate) use rows::{Found, Row};
 
 use super::Dialect;
 use crate::simd::Level;

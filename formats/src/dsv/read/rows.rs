@@ -4,7 +4,7 @@ use super::Syntax;
 
 /// One row's fields, without quotes and escapes.
 #[derive(Debug, Default, Clone)]
-pub(super) struct Row {
+pub(crate) struct Row {
     text: Vec<u8>,
     /// Where each field ends in `text`, and whether it was quoted.
     fields: Vec<(usize, bool)>,
@@ -28,7 +28,7 @@ impl Row {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Found {
+pub(crate) enum Found {
     /// A row of this many bytes, with its delimiter.
     Row(usize),
     Comment(usize),
@@ -59,7 +59,7 @@ impl Syntax {
     }
 
     /// Reads the row that `text` starts with.
-    pub(super) fn read_row(&self, text: &[u8], row: &mut Row) -> Found {
+    pub(crate) fn read_row(&self, text: &[u8], row: &mut Row) -> Found {
         row.text.clear();
         row.fields.clear();
         if self.comment.as_ref().is_some_and(|comment| text.starts_with(comment)) {

@@ -20,9 +20,12 @@ pub struct Encoder {
     rules: Rules,
     names: Vec<String>,
     level: Level,
+    prefix: Vec<u8>,
+    /// What follows a row's last value.
+    ending: Vec<u8>,
 }
 
-fn is_text(data_type: &DataType) -> bool {
+pub(crate) fn is_text(data_type: &DataType) -> bool {
     match data_type {
         DataType::Dictionary(_, values) => is_text(values),
         _ => data_type.is_string(),
@@ -32,8 +35,21 @@ fn is_text(data_type: &DataType) -> bool {
 impl Encoder {
     /// `dialect` must be [checked](Dialect::checked).
     pub fn new(dialect: &Dialect, schema: &Schema, level: Level) -> Self {
-        let names = schema.fields().iter().map(|field| field.name().clone()).collect();
-        Self { dialect: dialect.clone(), rules: Rules::new(dialect), names, level }
+        Self::with_names(dialect, schema.fields().iter().map(|field| field.name().clone()).collect(), level)
+    }
+
+    pub(crate) fn with_names(dialect: &Dialect, names: Vec<String>, level: Level) -> Self {
+        let rules = Rules::new(dialect);
+        Self { dialect: dialect.clone(), prefix: Vec::new(), ending: rules.row_delimiter.clone(), rules, names, level }
+    }
+
+    /// With these before and after each row's values.
+    pub(crate) fn wrapped(self, prefix: &str, suffix: &str) -> Self {
+        Self { prefix: prefix.into(), ending: [suffix.as_bytes(), &self.rules.row_delimiter].concat(), ..self }
+    }
+
+    pub(crate) fn line_ending(&self) -> &[u8] {
+        &self.ending
     }
 
     /// What every file starts with: a byte order mark and a header, where the dialect has them.
@@ -61,43 +77,62 @@ impl Encoder {
         self.encode_columns(batch.columns(), batch.num_rows())
     }
 
-    fn encode_columns(&self, arrays: &[ArrayRef], rows: usize) -> Result<Vec<u8>> {
-        let in_column =
-            |index: usize, error: Error| Error { message: format!("column {}: {error}", self.names[index]), ..error };
-        let columns: Vec<_> = (arrays.iter().enumerate())
-            .map(|(index, array)| {
-                self.prepare(array, index + 1 == arrays.len()).map_err(|error| in_column(index, error))
-            })
-            .collect::<Result<_>>()?;
-        let text = self.level.run(Format { columns: &columns, rules: &self.rules, rows });
-        self.transcode(text.map_err(|(index, error)| in_column(index, error))?)
+    fn in_column(&self, index: usize, error: Error) -> Error {
+        Error { message: format!("column {}: {error}", self.names[index]), ..error }
     }
 
-    fn prepare(&self, array: &ArrayRef, is_last: bool) -> Result<Column<'_>> {
-        let is_text = is_text(array.data_type());
+    fn encode_columns(&self, arrays: &[ArrayRef], rows: usize) -> Result<Vec<u8>> {
+        let printable = |(index, array): (usize, &ArrayRef)| match Printable::new(array, &self.dialect.style) {
+            Ok(values) => Ok((values, is_text(array.data_type()))),
+            Err(error) => Err(self.in_column(index, error)),
+        };
+        self.transcode(self.format(arrays.iter().enumerate().map(printable).collect::<Result<_>>()?, rows, None)?)
+    }
+
+    /// Rows in UTF-8, from columns that each say whether they are text. `row_ends` is given the end of each.
+    pub(crate) fn format(
+        &self,
+        columns: Vec<(Printable, bool)>,
+        rows: usize,
+        row_ends: Option<&mut Vec<usize>>,
+    ) -> Result<Vec<u8>> {
+        let width = columns.len();
+        let column = |(index, (values, is_text))| self.prepare(values, is_text, index + 1 == width);
+        let columns = Vec::from_iter(columns.into_iter().enumerate().map(column));
+        let text =
+            self.level.run(Format { columns: &columns, rules: &self.rules, rows, prefix: &self.prefix, row_ends });
+        text.map_err(|(index, error)| self.in_column(index, error))
+    }
+
+    fn prepare(&self, values: Printable, is_text: bool, is_last: bool) -> Column<'_> {
         let always_quote = match self.dialect.quoting {
             Quoting::All => true,
             Quoting::Strings => is_text,
             Quoting::Needed | Quoting::Never => false,
         };
-        let values = match Printable::new(array, &self.dialect.style)? {
+        let values = match values {
             Printable::Short(values) if self.rules.could_quote(|byte| values.may_hold(byte)) => {
                 Printable::Text(Printable::Short(values).into_text())
             }
             values => values,
         };
-        Ok(Column {
+        Column {
             values,
             quote: self.rules.quote.filter(|_| always_quote),
             guard_formulas: is_text && self.dialect.standard == Some(Standard::Excel),
-            ending: if is_last { &self.rules.row_delimiter } else { &self.rules.delimiter },
-        })
+            ending: if is_last { &self.ending } else { &self.rules.delimiter },
+        }
+    }
+
+    /// Whether UTF-8 text has other bytes in the file's charset.
+    pub(crate) fn changes(&self, text: &[u8]) -> bool {
+        !self.dialect.charset.is_utf8() && (self.dialect.charset.is_utf16() || !text.is_ascii())
     }
 
     /// UTF-8 text in the file's charset.
     pub fn transcode(&self, text: Vec<u8>) -> Result<Vec<u8>> {
         let charset = self.dialect.charset;
-        if charset.is_utf8() || (text.is_ascii() && !charset.is_utf16()) {
+        if !self.changes(&text) {
             return Ok(text);
         }
         let text = simdutf8::basic::from_utf8(&text).map_err(|error| Error::new(error.to_string()))?;

@@ -49,17 +49,21 @@ pub(super) struct Format<'a> {
     pub columns: &'a [Column<'a>],
     pub rules: &'a Rules,
     pub rows: usize,
+    /// What each row starts with.
+    pub prefix: &'a [u8],
+    /// Is given the end of each row.
+    pub row_ends: Option<&'a mut Vec<usize>>,
 }
 
 impl Kernel for Format<'_> {
     type Output = Result<Vec<u8>, (usize, Error)>;
 
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) -> Self::Output {
+    fn run<S: Simd>(mut self, simd: S) -> Self::Output {
         let (mut out, mut space, mut done) = (Vec::new(), Vec::new(), 0);
         while done < self.rows {
             let mut rows = done..self.rows.min(done + GROUP_ROWS);
-            let mut width = 2 * STEP;
+            let mut width = 2 * STEP + self.prefix.len();
             for column in self.columns {
                 width += column.widest(rows.clone(), self.rules);
             }
@@ -71,6 +75,9 @@ impl Kernel for Format<'_> {
             }
             let mut ends: [usize; GROUP_ROWS] = std::array::from_fn(|row| row * width);
             let ends = &mut ends[..rows.len()];
+            if !self.prefix.is_empty() {
+                ends.iter_mut().for_each(|end| *end = put(&mut space, *end, self.prefix));
+            }
             for (index, column) in self.columns.iter().enumerate() {
                 let slots = Slots { space: &mut space, ends, column, rules: self.rules, nulls: 0 };
                 match &column.values {
@@ -87,6 +94,13 @@ impl Kernel for Format<'_> {
                 let length: usize = ends.iter().enumerate().map(|(row, end)| end - row * width).sum();
                 let expected = length * self.rows / rows.len();
                 out.reserve((expected + expected / 8).min(16 << 20) + STEP);
+            }
+            if let Some(row_ends) = &mut self.row_ends {
+                let mut length = out.len();
+                row_ends.extend(ends.iter().enumerate().map(|(row, end)| {
+                    length += end - row * width;
+                    length
+                }));
             }
             for (row, (slot, end)) in space.chunks_exact(width).zip(ends).enumerate() {
                 let size = *end - row * width;

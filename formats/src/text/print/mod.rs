@@ -152,6 +152,10 @@ impl ShortValues {
     /// A sign, 39 digits and a point.
     pub const LONGEST: usize = 41;
 
+    pub(crate) fn rows(&self) -> usize {
+        self.rows
+    }
+
     /// Whether a value's text could hold this byte.
     pub fn may_hold(&self, byte: u8) -> bool {
         let others: &[u8] = match &self.kind {

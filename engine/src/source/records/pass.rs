@@ -1,0 +1,202 @@
+//! One scan of one file. Pieces are decoded in parallel, and take turns only to place their lines and to add to the
+//! totals of the groups that are open.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use rawflow_formats::dsv::read::Chunk;
+use rawflow_formats::records::{FILE, Forest, Nesting, Placed, Rows, Wanted};
+use rawflow_formats::text::print::Printable;
+use rawflow_formats::text::{ColumnSpec, Style};
+
+use super::{Column, File, schema_of};
+use crate::parallel::{Morsel, Morsels};
+use crate::records::{Content, Groups, Slot, Step, steps};
+use crate::source::text::Piece;
+use crate::{Error, Result, types};
+
+/// A value that each piece has in turn.
+struct Relay<T>(mpsc::Receiver<T>, mpsc::SyncSender<T>);
+
+fn relays<T>(first: T) -> impl Iterator<Item = Relay<T>> {
+    let (sender, mut receiver) = mpsc::sync_channel(1);
+    let _ = sender.send(first);
+    std::iter::repeat_with(move || {
+        let (sender, next) = mpsc::sync_channel(1);
+        Relay(std::mem::replace(&mut receiver, next), sender)
+    })
+}
+
+impl<T> Relay<T> {
+    fn with<U>(self, work: impl FnOnce(&mut T) -> Result<U>) -> Result<U> {
+        // If the piece before has failed, its error comes first and this one is never seen.
+        let mut value = self.0.recv().map_err(|_| Error::failed("an earlier line failed"))?;
+        work(&mut value).inspect(|_| _ = self.1.send(value))
+    }
+}
+
+/// With the last row of each record, whose group may be open.
+type Placing = (Nesting, Vec<Rows>);
+
+struct Pass {
+    file: File,
+    columns: Vec<Column>,
+    schema: SchemaRef,
+    /// The fields among `columns`, and then the others that it takes to check the totals.
+    fields: Vec<(Wanted, Arc<ColumnSpec>)>,
+    /// Where those of the totals are among them, if this scan checks.
+    checked: Option<Vec<usize>>,
+    lines_before: u64,
+}
+
+impl Pass {
+    fn locate(&self, error: rawflow_formats::Error) -> Error {
+        Error::in_file(error, &self.file.shared.files[self.file.number].path.shown)
+    }
+
+    /// Gives the forest the columns that the totals need, each after the value of a resumed row.
+    fn attach(&self, placed: &mut Placed, columns: &[ArrayRef], last: &mut [Rows]) -> Result<()> {
+        for &index in self.checked.iter().flatten() {
+            let (Wanted { record, field, .. }, mut values) = (self.fields[index].0, columns[index].clone());
+            if let (true, Some(Some(before))) = (placed.resumed.contains(&record), last[record].columns.get(field)) {
+                values = arrow::compute::concat(&[before, &values])?;
+            }
+            if let Some(row) = values.len().checked_sub(1) {
+                last[record].set(field, values.slice(row, 1));
+            }
+            placed.forest.records[record].set(field, values);
+        }
+        Ok(())
+    }
+
+    fn compare(
+        &self,
+        forest: &Forest,
+        Slot { record, place }: Slot,
+        rows: Range<usize>,
+        expected: ArrayRef,
+    ) -> Result<()> {
+        let (spec, found) = (&self.file.shared.totals.spec, forest.column(record, rows.clone(), record, place)?);
+        let Some(row) = spec.layout.records[record].fields[place].differences(&expected, &found)? else {
+            return Ok(());
+        };
+        let shown = |values: &ArrayRef| match Printable::new(&values.slice(row, 1), &Style::default())
+            .map(Printable::into_text)
+        {
+            Ok(text) if values.logical_nulls().is_none_or(|nulls| nulls.is_valid(row)) => text.value(0).to_owned(),
+            _ => "nothing".into(),
+        };
+        let Content::Total(sql) = &spec.records[record].fields[place].content else { return Ok(()) };
+        let line =
+            forest.column(record, rows, record, spec.number_place(record))?.as_primitive::<Int64Type>().value(row);
+        let message = format!(
+            "wrong total: {sql} is {}, and this {} record has {}",
+            shown(&expected),
+            spec.name(record),
+            shown(&found)
+        );
+        Err(self.locate(rawflow_formats::Error::new(message).at_line(line as u64).at_column(place + 1)))
+    }
+
+    fn check(
+        &self,
+        Placed { mut forest, lines, resumed, open }: Placed,
+        groups: Relay<Groups>,
+        is_last: bool,
+    ) -> Result<()> {
+        let (shared, spec) = (&self.file.shared, &self.file.shared.totals.spec);
+        for (record, lines) in lines.into_iter().enumerate().filter(|(record, _)| spec.has_totals(*record)) {
+            let lines = Int64Array::from_iter_values(lines.into_iter().map(|line| line as i64));
+            forest.records[record].set(spec.number_place(record), Arc::new(lines));
+        }
+        let compare = |forest: &mut Forest, slot, rows, expected| self.compare(forest, slot, rows, expected);
+        shared.totals.of_closed(&mut forest, compare)?;
+        let with_tally = |step: Step| match step.clone() {
+            Step::Whole { record, rows } => Ok((step, shared.totals.tally(&forest, record, rows)?)),
+            _ => Ok((step, shared.totals.nothing())),
+        };
+        let steps = steps(&forest, 0, &resumed, if is_last { &[] } else { &open });
+        let steps = steps.into_iter().map(with_tally).collect::<Result<Vec<_>>>()?;
+        groups.with(|groups| {
+            for (step, tally) in steps {
+                match step {
+                    Step::Enter { record, row, .. } => groups.enter(&forest, record, row),
+                    Step::Whole { record, .. } => groups.add(record, tally)?,
+                    Step::Leave { record: FILE } => _ = groups.leave(FILE, compare)?,
+                    Step::Leave { record } => {
+                        groups.leave(record, compare).and_then(|tally| groups.add(record, tally))?
+                    }
+                }
+            }
+            shared.files[self.file.number].is_proven.store(is_last, Relaxed);
+            Ok(())
+        })
+    }
+
+    fn batch(&self, placed: &Placed, decoded: &[ArrayRef]) -> Result<RecordBatch> {
+        let (record, mut decoded) = (self.file.record, decoded.iter().cloned());
+        let (parent, lines) = (placed.forest.layout.records[record].parent, &placed.lines);
+        let rows = usize::from(placed.resumed.contains(&record))..lines[record].len();
+        let numbered = |line: u64| (self.lines_before + line) as i64;
+        let column = |column: &Column| match column {
+            Column::Field(..) => decoded.next(),
+            Column::Line => Some(Arc::new(Int64Array::from_iter_values(
+                lines[record][rows.clone()].iter().map(|&line| numbered(line)),
+            )) as _),
+            Column::ParentLine if parent == FILE => Some(new_null_array(&DataType::Int64, rows.len())),
+            Column::ParentLine => {
+                let parents = placed.forest.ancestors(record, rows.clone(), parent).into_iter();
+                Some(Arc::new(Int64Array::from_iter_values(parents.map(|row| numbered(lines[parent][row as usize]))))
+                    as _)
+            }
+        };
+        types::batch(&self.schema, self.columns.iter().filter_map(column).collect(), rows.len())
+    }
+
+    fn read(&self, piece: Piece, placing: Relay<Placing>, groups: Relay<Groups>) -> Result<RecordBatch> {
+        let (reader, is_last) = (&self.file.shared.files[self.file.number].reader, piece.is_last());
+        let wanted = Vec::from_iter(self.fields.iter().map(|(wanted, spec)| (*wanted, &**spec)));
+        let decode =
+            |chunk: Chunk| Ok((reader.decode(chunk, &wanted)?, chunk.first_line..chunk.first_line + chunk.lines));
+        let (decoded, lines) = piece.with_rows(decode)?;
+        let placed = placing.with(|(nesting, last)| {
+            let mut placed = nesting.place(&decoded.lines, lines.start).map_err(|error| self.locate(error))?;
+            if is_last {
+                nesting.finish().map_err(|error| self.locate(error.at_line(lines.end)))?;
+            }
+            self.attach(&mut placed, &decoded.columns, last).map(|()| placed)
+        })?;
+        let batch = self.batch(&placed, &decoded.columns)?;
+        if self.checked.is_some() {
+            let shown = &self.file.shared.files[self.file.number].path.shown;
+            self.check(placed, groups, is_last).map_err(|error| error.at(shown))?;
+        }
+        Ok(batch)
+    }
+}
+
+pub(super) fn morsels(file: &File, columns: Vec<Column>, checks: bool) -> Result<Morsels> {
+    let (shared, layout) = (&file.shared, &file.shared.totals.spec.layout);
+    let own =
+        |column: &Column| if let Column::Field(wanted, spec) = column { Some((*wanted, spec.clone())) } else { None };
+    let mut fields = Vec::from_iter(columns.iter().filter_map(own));
+    let lines_before = if fields.len() < columns.len() { shared.lines_before(file.number)? } else { 0 };
+    let place = |field: &(Wanted, Arc<ColumnSpec>)| {
+        fields.iter().position(|(_, spec)| Arc::ptr_eq(spec, &field.1)).unwrap_or_else(|| {
+            fields.push(field.clone());
+            fields.len() - 1
+        })
+    };
+    let checked = checks.then(|| shared.checked.iter().map(place).collect());
+    let pass =
+        Arc::new(Pass { file: file.clone(), schema: schema_of(&columns), columns, fields, checked, lines_before });
+    let turns = relays((Nesting::new(layout), vec![Rows::default(); layout.records.len()]))
+        .zip(relays(Groups::new(&shared.totals)));
+    Ok(Box::new(shared.files[file.number].pieces()?.zip(turns).map(move |(piece, (placing, groups))| -> Morsel {
+        let pass = pass.clone();
+        Box::new(move || pass.read(piece, placing, groups))
+    })))
+}

@@ -1,0 +1,378 @@
+//! Whole lines to Arrow: each line's record is found, and then each wanted field is parsed in its own loop.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+
+use super::cells::Block;
+use super::kinds::{Bytes, Fields, Kind, Kinds, is_mark};
+use super::{FILE, Layout};
+use crate::dsv::read::{self as dsv, BLOCK_BYTES, Chunk, Found, PADDING, Rewritten, Row, Simple, Syntax, malformed};
+use crate::error::shown;
+use crate::simd::Level;
+use crate::text::{Cells, Charset, ColumnReader, ColumnSpec, Evidence};
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Line {
+    /// A record's number, or one of the two below.
+    pub record: u32,
+    /// Counted from the chunk's first line, which is 0.
+    pub number: u32,
+}
+
+impl Line {
+    pub const BLANK: u32 = FILE as u32;
+    pub const FILLER: u32 = u32::MAX;
+}
+
+/// A field to read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Wanted {
+    pub record: usize,
+    pub field: usize,
+    /// Whether zeros before it are padding.
+    pub is_number: bool,
+}
+
+pub struct Decoded {
+    pub lines: Vec<Line>,
+    pub columns: Vec<ArrayRef>,
+}
+
+pub struct Reader {
+    layout: Arc<Layout>,
+    kinds: Kinds,
+    filler: Option<Vec<u8>>,
+    /// How a line divides into fields, once its prefix and suffix are off.
+    syntax: Syntax,
+    /// How the file divides into lines, and where the first one is.
+    pub table: Arc<dsv::Layout>,
+    level: Level,
+}
+
+/// The lines of a chunk so far, and the fields of those in the current block.
+struct Survey {
+    lines: Vec<Line>,
+    /// Where each line starts.
+    starts: Vec<u32>,
+    bounds: Vec<Vec<u32>>,
+}
+
+impl Survey {
+    #[inline(always)]
+    fn push(&mut self, record: u32, start: usize) {
+        self.lines.push(Line { record, number: self.lines.len() as u32 });
+        self.starts.push(start as u32);
+    }
+}
+
+/// The row of a record in a block, its field, and what is wrong with it.
+type Refusal = (Wanted, usize, Error);
+
+impl Reader {
+    /// Refuses a layout whose records cannot be told apart.
+    pub fn check(layout: &Layout) -> Result<()> {
+        Kinds::new(layout).map(drop)
+    }
+
+    /// `start` is the file's first text, after any byte order mark.
+    pub fn detect(
+        layout: &Arc<Layout>,
+        start: &[u8],
+        charset: Charset,
+        skip_rows: usize,
+        level: Level,
+    ) -> Result<Self> {
+        let dialect = &layout.dialect;
+        let row_delimiter = dsv::row_delimiter(start, dialect, dialect.quote.filter(|_| !layout.is_by_line()));
+        let mut ends = memchr::memmem::find_iter(start, row_delimiter).map(|end| end + row_delimiter.len());
+        let mut data_start = skip_rows.checked_sub(1).map_or(0, |last| ends.nth(last).unwrap_or(start.len()));
+        let mut delimiter = dialect.delimiter.clone().map(String::into_bytes);
+        if let Some(end) = ends.next().filter(|_| !layout.is_fixed)
+            && let Some(named) = dsv::separator_line(&start[data_start..end - row_delimiter.len()])
+        {
+            (delimiter, data_start) = (delimiter.or(Some(vec![named])), end);
+        }
+        let with = |delimiter: Vec<u8>| -> Result<Self> {
+            let (row_delimiter, quote) = (row_delimiter.to_vec(), dialect.quote);
+            let syntax = Syntax { delimiter, row_delimiter, quote, escape: None, comment: None, trim: false };
+            let table = dsv::Layout {
+                syntax: Syntax { quote: quote.filter(|_| !layout.is_by_line()), ..syntax.clone() },
+                charset,
+                names: Vec::new(),
+                width: 0,
+                data_start,
+                first_line: 1 + syntax.count_lines(&start[..data_start]),
+                title: None,
+                is_spaced: false,
+            };
+            let (kinds, filler) = (Kinds::new(layout)?, layout.filler().map(String::into_bytes));
+            Ok(Self { layout: layout.clone(), kinds, filler, syntax, table: Arc::new(table), level })
+        };
+        let mut best = with(delimiter.clone().unwrap_or(vec![dialect.usual_delimiter]))?;
+        if delimiter.is_none() && layout.records.iter().any(|record| record.fields.len() > 1) {
+            for other in dsv::DELIMITERS.into_iter().filter(|&mark| mark != dialect.usual_delimiter) {
+                let (other, sample) = (with(vec![other])?, &start[data_start..]);
+                best = if other.lines_understood(sample) > best.lines_understood(sample) { other } else { best };
+            }
+        }
+        Ok(best)
+    }
+
+    fn lines_understood(&self, sample: &[u8]) -> u64 {
+        let text = [sample, &self.syntax.row_delimiter].concat();
+        let length = self.table.syntax.cut(&text, self.level);
+        let (lines, padded) = (self.syntax.count_lines(&text[..length]), [&text[..length], &[0; PADDING]].concat());
+        let read = self.for_each_block(Chunk { padded: &padded, length, first_line: 0, lines }, |_| Ok(()));
+        read.map_or_else(|error| error.line.unwrap_or(0), |_| lines)
+    }
+
+    pub fn delimiter(&self) -> &[u8] {
+        if self.layout.is_fixed { b"" } else { &self.syntax.delimiter }
+    }
+
+    pub fn decode(&self, chunk: Chunk, wanted: &[(Wanted, &ColumnSpec)]) -> Result<Decoded> {
+        let mut readers =
+            Vec::from_iter(wanted.iter().map(|(_, spec)| ColumnReader::new(spec, chunk.lines as usize, self.level)));
+        let (mut copy, mut scratch) = (Rewritten::default(), Vec::new());
+        let lines = self.for_each_block(chunk, |block| {
+            readers.iter_mut().zip(wanted).try_for_each(|(reader, &(wanted, _))| {
+                self.with_cells(block, wanted, &mut copy, |cells| reader.append(cells, &mut scratch))
+            })
+        })?;
+        Ok(Decoded { lines, columns: readers.into_iter().map(ColumnReader::finish).collect::<Result<_>>()? })
+    }
+
+    /// Adds these fields' values to their evidence.
+    pub fn observe(&self, chunk: Chunk, wanted: &mut [(Wanted, Evidence)]) -> Result<Vec<Line>> {
+        let mut copy = Rewritten::default();
+        self.for_each_block(chunk, |block| {
+            wanted.iter_mut().try_for_each(|(wanted, evidence)| {
+                let style = self.layout.records[wanted.record].fields[wanted.field].style(&self.layout.dialect.style);
+                self.with_cells(block, *wanted, &mut copy, |cells| {
+                    evidence.observe_all(cells, &style);
+                    Ok(())
+                })
+            })
+        })
+    }
+
+    fn with_cells(
+        &self,
+        block: Block,
+        wanted: Wanted,
+        copy: &mut Rewritten,
+        work: impl FnOnce(&Cells) -> Result<(), (usize, Error)>,
+    ) -> Result<(), Refusal> {
+        if block.bounds[wanted.record].is_empty() {
+            return Ok(());
+        }
+        let field = (wanted.record, &self.layout.records[wanted.record].fields[..], wanted.field);
+        let cells = block.cells(field, wanted.is_number, &self.layout.dialect, copy);
+        cells.and_then(|cells| work(&cells)).map_err(|(row, error)| (wanted, row, error))
+    }
+
+    fn locate(&self, error: Error, chunk: Chunk, at: usize) -> Error {
+        error.at_line(chunk.first_line + self.syntax.count_lines(&chunk.padded[..at]))
+    }
+
+    fn for_each_block(&self, chunk: Chunk, mut visit: impl FnMut(Block) -> Result<(), Refusal>) -> Result<Vec<Line>> {
+        if let Err(error) = simdutf8::compat::from_utf8(&chunk.padded[..chunk.length]) {
+            return Err(self.locate(self.table.bad_bytes(), chunk, error.valid_up_to()));
+        }
+        let bare = self.without_wrapping(chunk)?;
+        let chunk = bare.as_ref().map_or(chunk, |bare| Chunk { padded: bare, length: bare.len() - PADDING, ..chunk });
+        let (lines, bounds) = (chunk.lines as usize, vec![Vec::new(); self.layout.records.len()]);
+        let mut survey = Survey { lines: Vec::with_capacity(lines), starts: Vec::with_capacity(lines), bounds };
+        let (mut at, mut index, mut copy) = (0, Vec::new(), Rewritten::default());
+        // The fast parser leaves doubled quotes in a value, so it cannot find a constant that has one.
+        let has_quote = |kind: &Kind| {
+            kind.marks.iter().any(|(_, mark)| self.syntax.quote.is_some_and(|quote| mark.contains(&quote)))
+        };
+        let simple = self.syntax.simple(b"").filter(|_| !self.layout.is_fixed && !self.kinds.0.iter().any(has_quote));
+        while at < chunk.length {
+            let (first, is_fixed) = (survey.lines.len(), self.layout.is_fixed);
+            let mut block =
+                Block { data: chunk.padded, bounds: &[], is_fixed, quote: None, has_escapes: false, has_cr: false };
+            let mut outcome =
+                simple.and_then(|simple| self.index(simple, chunk, at, &mut index, &mut survey, &mut block)).map(Ok);
+            if outcome.is_none() {
+                survey.lines.truncate(first);
+                survey.starts.truncate(first);
+                survey.bounds.iter_mut().for_each(Vec::clear);
+                outcome = Some(if is_fixed {
+                    self.measure(chunk, at, &mut survey)
+                } else {
+                    self.rewrite(chunk, at, &mut copy, &mut survey)
+                });
+                if !is_fixed {
+                    copy.text.extend([0; PADDING]);
+                    block = Block { data: &copy.text, quote: Some(Rewritten::QUOTE), ..block };
+                }
+            }
+            // The lines before a malformed one come first, so that an earlier fault is the one reported.
+            visit(Block { bounds: &survey.bounds, ..block }).map_err(|(wanted, row, error)| {
+                let mut own =
+                    (first..survey.lines.len()).filter(|&line| survey.lines[line].record as usize == wanted.record);
+                let start = own.nth(row).map_or(at, |line| survey.starts[line] as usize);
+                self.locate(error, chunk, start).at_column(wanted.field + 1)
+            })?;
+            at = outcome.unwrap_or(Ok(chunk.length))?;
+            survey.bounds.iter_mut().for_each(Vec::clear);
+        }
+        if survey.lines.len() != lines {
+            // Some value has a line end in it.
+            for line in 1..survey.lines.len() {
+                let before = &chunk.padded[survey.starts[line - 1] as usize..survey.starts[line] as usize];
+                survey.lines[line].number = survey.lines[line - 1].number + self.syntax.count_lines(before) as u32;
+            }
+        }
+        Ok(survey.lines)
+    }
+
+    /// Each line from `at` on: where it starts, its text without the line end, and where the next starts.
+    fn lines<'a>(&'a self, chunk: Chunk<'a>, at: usize) -> impl Iterator<Item = (usize, &'a [u8], usize)> {
+        let (end, mut next) = (&self.syntax.row_delimiter, at);
+        memchr::memmem::find_iter(&chunk.padded[at..chunk.length], end).map(move |found| {
+            let start = std::mem::replace(&mut next, at + found + end.len());
+            let text = &chunk.padded[start..at + found];
+            (start, text.strip_suffix(b"\r").filter(|_| end == b"\n").unwrap_or(text), next)
+        })
+    }
+
+    /// The same lines and [`PADDING`], without their prefixes and suffixes, if they have any.
+    fn without_wrapping(&self, chunk: Chunk) -> Result<Option<Vec<u8>>> {
+        let (prefix, suffix) = (self.layout.prefix.as_bytes(), self.layout.suffix.as_bytes());
+        if prefix.is_empty() && suffix.is_empty() {
+            return Ok(None);
+        }
+        let mut bare = Vec::with_capacity(chunk.length + PADDING);
+        for (start, line, _) in self.lines(chunk, 0) {
+            let without_suffix = |line: &'_ [u8]| {
+                [line, line.trim_ascii_end()].into_iter().find_map(|line| line.strip_suffix(suffix)).map(<[u8]>::len)
+            };
+            let lacking = |what: &str, mark: &[u8]| {
+                let message = format!("this line lacks its `{what}`, {}: {}", shown(mark), shown(line));
+                self.locate(Error::new(message), chunk, start)
+            };
+            if !line.is_empty() {
+                let rest = line.strip_prefix(prefix).ok_or_else(|| lacking("line_prefix", prefix))?;
+                bare.extend_from_slice(&rest[..without_suffix(rest).ok_or_else(|| lacking("line_suffix", suffix))?]);
+            }
+            bare.extend_from_slice(&self.syntax.row_delimiter);
+        }
+        bare.extend([0; PADDING]);
+        Ok(Some(bare))
+    }
+
+    /// Reads a block of delimited lines, if each is plainly of one record. Returns where they end.
+    fn index(
+        &self,
+        simple: Simple,
+        chunk: Chunk,
+        at: usize,
+        bounds: &mut Vec<u32>,
+        survey: &mut Survey,
+        block: &mut Block,
+    ) -> Option<usize> {
+        let (data, quote) = (chunk.padded, self.syntax.quote);
+        let found = simple.index(data, at, chunk.length, bounds, self.level).filter(|found| found.rows > 0)?;
+        let (mut rest, mut has_cr) = (&bounds[..found.bounds], false);
+        for _ in 0..found.rows {
+            let size = 1 + rest[1..].iter().position(|&next| data[next as usize - 1] == simple.newline)?;
+            let (start, end) = (rest[0] as usize, rest[size] as usize);
+            let ends_in_cr = simple.newline == b'\n' && end - start > 1 && data[end - 2] == b'\r';
+            let text = &data[start..end - 1 - usize::from(ends_in_cr)];
+            let is_marked = |kind: &&Kind| {
+                kind.marks.iter().all(|(field, mark)| {
+                    let value = rest.get(*field..=*field + 1).filter(|_| *field < size);
+                    value.is_some_and(|value| {
+                        match &data[value[0] as usize..(value[1] as usize - 1).min(start + text.len())] {
+                            [first, inner @ .., _] if Some(*first) == quote => is_mark(inner, mark),
+                            bare => is_mark(bare, mark),
+                        }
+                    })
+                })
+            };
+            let kind = self.kinds.0.iter().find(is_marked).filter(|kind| kind.size == size && !kind.has_rival)?;
+            if text.len() < size || self.filler.as_deref() == Some(text) {
+                return None;
+            }
+            survey.push(kind.record as u32, start);
+            survey.bounds[kind.record].extend_from_slice(&rest[..=kind.size]);
+            (rest, has_cr) = (&rest[kind.size..], has_cr | ends_in_cr);
+        }
+        *block = Block { quote, has_escapes: found.has_escapes, has_cr, ..*block };
+        Some(rest[0] as usize)
+    }
+
+    /// Reads a block of delimited lines with the general parser, and returns where they end.
+    fn rewrite(&self, chunk: Chunk, mut at: usize, out: &mut Rewritten, survey: &mut Survey) -> Result<usize> {
+        let (mut row, stop) = (Row::default(), chunk.length.min(at + BLOCK_BYTES));
+        out.clear();
+        while at < stop {
+            let (start, rest) = (at, &chunk.padded[at..chunk.length]);
+            let found = self.syntax.read_row(rest, &mut row);
+            let Found::Row(length) = found else {
+                let (error, place) = malformed(&found, rest);
+                return Err(self.locate(error.at_column(row.len().max(1)), chunk, start + place));
+            };
+            at += length;
+            let text = &rest[..length - self.syntax.row_delimiter.len()];
+            let text = text.strip_suffix(b"\r").unwrap_or(text);
+            if self.filler.as_deref() == Some(text) {
+                survey.push(Line::FILLER, start);
+                continue;
+            }
+            let line = Fields { text, values: row.fields().map(|(text, _)| text).collect() };
+            let kind = self.kinds.choose(&line, row.is_empty(), &self.layout);
+            let Some(kind) = kind.map_err(|error| self.locate(error, chunk, start))? else {
+                survey.push(Line::BLANK, start);
+                continue;
+            };
+            survey.push(kind.record as u32, start);
+            let first = out.bounds.len() - 1;
+            row.fields().take(kind.size).for_each(|(text, quoted)| out.push(text, quoted));
+            survey.bounds[kind.record].extend_from_slice(&out.bounds[first..]);
+        }
+        Ok(at)
+    }
+
+    /// Reads a block of fixed-width lines, and returns where they end.
+    fn measure(&self, chunk: Chunk, at: usize, survey: &mut Survey) -> Result<usize> {
+        let (charset, mut places) = (self.table.charset, Vec::new());
+        for (start, text, next) in self.lines(chunk, at) {
+            let is_ascii = text.is_ascii();
+            places.clear();
+            if !is_ascii && !charset.is_utf8() {
+                // A byte in the middle of a character is given a place in the middle of its UTF-8.
+                for (place, character) in String::from_utf8_lossy(text).char_indices() {
+                    let width = charset.width(character.encode_utf8(&mut [0; 4]).as_bytes());
+                    places.extend((0..width).map(|byte| place + byte.min(1)));
+                }
+                places.push(text.len());
+            }
+            let line = Bytes { text, places: &places };
+            let kind = match self.filler.as_deref() == Some(text) {
+                true => Err(Line::FILLER),
+                false => (self.kinds.choose(&line, text.iter().all(|&byte| byte == b' '), &self.layout))
+                    .map_err(|error| self.locate(error, chunk, start))?
+                    .ok_or(Line::BLANK),
+            };
+            if let Ok(kind) = kind {
+                let splits = |&bound: &usize| text.get(line.place(bound)).is_some_and(|byte| byte & 0xc0 == 0x80);
+                if let Some(field) = kind.bounds.iter().position(splits).filter(|_| !is_ascii) {
+                    let error = Error::new(format!("field {field} ends in the middle of a character: {}", shown(text)));
+                    return Err(self.locate(error.help("widths count bytes; check `charset`"), chunk, start));
+                }
+                survey.bounds[kind.record].extend(kind.bounds.iter().map(|&bound| (start + line.place(bound)) as u32));
+            }
+            survey.push(kind.map_or_else(|other| other, |kind| kind.record as u32), start);
+            if next >= at + BLOCK_BYTES {
+                return Ok(next);
+            }
+        }
+        Ok(chunk.length)
+    }
+}
