@@ -5,9 +5,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness.contenders import RAWFLOW, Contender, Peer, Rawflow
+from harness.commands import RAWFLOW
+from harness.contenders import Contender, Peer, Rawflow
 from harness.generate import prepare
-from harness.measure import measure
+from harness.measure import BASELINE, measure
 from harness.options import add_subset, positive, rawflow_binary
 from harness.peers import PEERS
 from harness.sets import SETS
@@ -38,7 +39,7 @@ def main() -> int:
             if row.results:
                 rows.append(row)
     print(render(rows, contenders, options.scale, options.runs))
-    return int(any(row.results[RAWFLOW].problem for row in rows if RAWFLOW in row.results))
+    return int(any(row.results[name].problem for row in rows for name in (RAWFLOW, BASELINE) if name in row.results))
 
 
 def _parse_arguments() -> argparse.Namespace:

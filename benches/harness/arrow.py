@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from harness.sets import MONEY, DataSet
+from harness.sets import MONEY, MONEY_SUM, DataSet
 
 TYPES = {
     "bigint": pa.int64(),
@@ -15,6 +15,7 @@ TYPES = {
     "text": pa.string(),
     "timestamp": pa.timestamp("us"),
     MONEY: pa.decimal128(15, 2),
+    MONEY_SUM: pa.decimal128(25, 2),
 }
 
 

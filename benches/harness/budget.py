@@ -16,12 +16,12 @@ from pathlib import Path
 
 from harness import bulk
 from harness.check import Disagreement
-from harness.contenders import Rawflow, write_job
-from harness.measure import Failure, watch
+from harness.commands import Failure, rawflow, watch
+from harness.contenders import Rawflow
+from harness.jobs import Job, write_job
 from harness.options import add_subset, positive, rawflow_binary
 from harness.partitions import MANY_KEYS
 from harness.table import ABSENT, align, machine
-from harness.workloads import Job
 
 STEPS: dict[str, Job] = {
     "sort": {"sort": {"from": "children", "by": ["k"]}},
@@ -102,7 +102,7 @@ def _steps(cases: Sequence[str], size: float, memory: str, folder: Path) -> Iter
             "steps": {"result": STEPS[case]},
             "sinks": {"output": {"raw": {"from": "result", "path": out}}},
         }
-        command = _rawflow("run", write_job(folder, job))
+        command = rawflow("run", write_job(folder, job))
         yield _once(case, f"{size:g} GB", memory, command, out, total, in_order=case in IN_ORDER)
 
 
@@ -129,14 +129,14 @@ def _runs(runs: int, rows: int, folder: Path) -> Iterator[Line]:
         _convert(new, file, *(("--write", "append") if seed else ("--sort-by", "k")))
     label = f"{runs:,} runs, {file.stat().st_size / 1e9:.2g} GB"
     for memory in (RUNS_MEMORY, None):
-        yield _once("runs", label, memory, _rawflow("convert", file, out), out, total, in_order=True)
+        yield _once("runs", label, memory, rawflow("convert", file, out), out, total, in_order=True)
 
 
 def _keys(keys: int, size: float, folder: Path) -> Iterator[Line]:
     source, out, rows = folder / "children.arrow", folder / "out", bulk.rows_in(size)
     total = bulk.write_children(source, rows, key_count=keys)
     limited = ["/bin/sh", "-c", f'ulimit -n {OPEN_FILES} && exec "$@"', "sh"]
-    command = _rawflow("convert", source, out / "{k}.csv", "--memory", KEYS_MEMORY)
+    command = rawflow("convert", source, out / "{k}.csv", "--memory", KEYS_MEMORY)
     try:
         seconds, _, heap = watch([*limited, *command], "sample")
         files = bulk.check_files(out, rows, total)
@@ -163,13 +163,9 @@ def _once(case: str, label: str, memory: str | None, command: list[str], out: Pa
 
 def _convert(source: Path, target: Path, *options: str) -> float:
     try:
-        return watch(_rawflow("convert", source, target, *options), "time")[0]
+        return watch(rawflow("convert", source, target, *options), "time")[0]
     except Failure as failure:
         raise Failure(f"convert to {target.name} {' '.join(options)}: {failure}") from failure
-
-
-def _rawflow(*arguments: str | Path) -> list[str]:
-    return [rawflow_binary(), *map(str, arguments), "--quiet"]
 
 
 def _parse_arguments() -> argparse.Namespace:

@@ -13,6 +13,9 @@ import pyarrow.parquet as pq
 from harness.arrow import read_raw
 from harness.partitions import Partition
 
+Check = Callable[[str, Path], None]
+"""Given a contender's name and its output, raises `Disagreement` unless that is right."""
+
 
 class Disagreement(Exception):
     """An output is not the expected table."""
@@ -34,7 +37,7 @@ def check(path: Path, expected: pa.Table, leeway: Leeway | None) -> None:
         actual = READERS[path.suffix](path, expected.schema)
     except (OSError, pa.ArrowException) as error:
         raise Disagreement(f"{path.name} cannot be read: {error}") from error
-    _compare_tables(actual, expected, leeway)
+    compare_tables(actual, expected, leeway)
 
 
 def check_files(folder: Path, partition: Partition, expected: pa.Table, leeway: Leeway | None) -> None:
@@ -58,7 +61,7 @@ def check_files(folder: Path, partition: Partition, expected: pa.Table, leeway: 
     for key, count in zip(keys, counts.to_pylist(), strict=True):
         if found[key] != count:
             raise Disagreement(f"the key {key} has {found[key]} rows, not {count}")
-    _compare_tables(actual, expected, leeway)
+    compare_tables(actual, expected, leeway)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -80,10 +83,10 @@ def _read_all(files: Sequence[Path], suffix: str, schema: pa.Schema) -> tuple[pa
             raise Disagreement(f"{file} starts with {header!r}, not {first_header!r}")
         text += rows
         lengths.append(rows.count(b"\n"))
-    return _read_text(",", pa.BufferReader(text), schema), lengths
+    return read_text(",", pa.BufferReader(text), schema), lengths
 
 
-def _compare_tables(actual: pa.Table, expected: pa.Table, leeway: Leeway | None) -> None:
+def compare_tables(actual: pa.Table, expected: pa.Table, leeway: Leeway | None) -> None:
     if actual.column_names != expected.column_names:
         raise Disagreement(f"the columns are {actual.column_names}, not {expected.column_names}")
     if len(actual) != len(expected):
@@ -118,7 +121,7 @@ def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     return column.cast(wanted)
 
 
-def _read_text(delimiter: str, source: Path | pa.NativeFile, schema: pa.Schema) -> pa.Table:
+def read_text(delimiter: str, source: Path | pa.NativeFile, schema: pa.Schema) -> pa.Table:
     """A bare empty field is null and a quoted one is text. Timestamps may have `T` or a space, booleans be 1 or 0."""
     return csv.read_csv(
         source,
@@ -138,7 +141,7 @@ def _read_parquet(path: Path, _schema: pa.Schema) -> pa.Table:
 
 READERS: dict[str, Callable[[Path, pa.Schema], pa.Table]] = {
     ".arrow": lambda path, _schema: read_raw(path),
-    ".csv": partial(_read_text, ","),
+    ".csv": partial(read_text, ","),
     ".parquet": _read_parquet,
-    ".psv": partial(_read_text, "|"),
+    ".psv": partial(read_text, "|"),
 }

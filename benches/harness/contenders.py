@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from harness.commands import PEER_COMMAND, RAWFLOW
+from harness.jobs import write_job
 from harness.sets import Inputs
-from harness.workloads import Job, Workload
-
-RAWFLOW = "rawflow"
-PEER_COMMAND = (sys.executable, "-m", "harness.peers")
+from harness.workloads import Workload
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Rawflow:
         self._binary = binary
 
     def forms(self, workload: Workload, inputs: Inputs, out: Path) -> list[Form]:
-        job = write_job(out.parent, workload.job(inputs, *(out / name for name in workload.outputs)))
+        job = write_job(out.parent, workload.job(inputs, *(out / name for name in workload.outputs)), workload.name)
         return [Form(self.name, workload.name, (self._binary, "run", str(job), "--quiet"), times_itself=False)]
 
 
@@ -66,13 +65,6 @@ class Peer:
             Form(self.name, form, (*PEER_COMMAND, self.name, form, *arguments), times_itself=True, limit=self._limit)
             for form in self._forms.get(workload.name, [])
         ]
-
-
-def write_job(folder: Path, job: Job) -> Path:
-    path = folder / "job.yaml"
-    # JSON is YAML.
-    path.write_text(json.dumps(job, indent=2, default=str, ensure_ascii=False), encoding="utf-8")
-    return path
 
 
 def _ask(*command: str) -> str:

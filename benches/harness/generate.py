@@ -6,16 +6,18 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from harness import derive, mixed
+from harness import derive, mixed, record_files, text
 from harness.arrow import read_raw, schema_of
+from harness.cache import cached
+from harness.layouts import TEXT_FILE, VARIANTS, layout_of
 from harness.ordering import raw_files
 from harness.partitions import FEW_KEYS, MANY_KEYS
 from harness.sets import ORDERS, DataSet, Inputs
@@ -38,13 +40,22 @@ def prepare(data: DataSet, workload: str, cache: Path, scale: float) -> Inputs:
             draft.folder.mkdir()
             _write_binary(draft, GENERATORS[data.name](draft, scale))
             draft.folder.rename(inputs.folder)
-    for name in raw_files(inputs):
-        if not (path := inputs.raw_named(name)).exists():
-            print(f"generating {path}", file=sys.stderr)
-            with tempfile.TemporaryDirectory(dir=cache) as scratch:
-                _write_raw(Path(scratch) / name, DERIVED[name](inputs, scale))
-                (Path(scratch) / name).rename(path)
+    for name in _raw_files(inputs):
+        cached(inputs.raw_named(name), partial(_derive, name, inputs, scale))
+    if workload in TEXTS:
+        name, write = TEXTS[workload]
+        cached(inputs.folder / name, partial(write, inputs))
     return inputs
+
+
+def _raw_files(inputs: Inputs) -> list[str]:
+    if inputs.workload in VARIANTS:
+        return [layout_of(inputs).parent.file, layout_of(inputs).child.file]
+    return raw_files(inputs)
+
+
+def _derive(name: str, inputs: Inputs, scale: float, path: Path) -> None:
+    _write_raw(path, DERIVED[name](inputs, scale))
 
 
 def _tpch(table: str, data: DataSet, scale: float, path: Path) -> pa.Table:
@@ -64,25 +75,8 @@ def _orders(inputs: Inputs, scale: float) -> pa.Table:
 
 def _mixed(inputs: Inputs, rows: int) -> pa.Table:
     table = pa.Table.from_batches(mixed.batches(rows), schema_of(inputs.data))
-    with inputs.csv.open("wb") as file:
-        file.write(",".join(table.column_names).encode() + b"\n")
-        file.writelines(_csv_chunks(table.to_batches()))
+    text.write_csv(inputs.csv, table)
     return table
-
-
-def _csv_chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Buffer]:
-    """Quotes only the values that need it, as most producers do; pyarrow's own writer quotes all text."""
-    for batch in batches:
-        lines = pc.binary_join_element_wise(*map(_csv_field, batch.columns), ",", null_handling="replace")
-        yield pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
-        yield b"\n"
-
-
-def _csv_field(column: pa.Array) -> pa.Array:
-    if column.type != pa.string():
-        return column.cast(pa.string())
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(column, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(column, '[",\r\n]'), quoted, column)
 
 
 def _write_raw(path: Path, table: pa.Table) -> None:
@@ -103,6 +97,11 @@ GENERATORS: dict[str, Callable[[Inputs, float], pa.Table]] = {
 }
 """For each set, a function that writes its CSV file and returns its rows."""
 
+TEXTS: dict[str, tuple[str, Callable[[Inputs, Path], None]]] = {
+    "multirecord_read": (TEXT_FILE, record_files.write),
+}
+"""For each workload that reads a text file of its own, that file's name and a function that writes it."""
+
 DERIVED: dict[str, Callable[[Inputs, float], pa.Table]] = {
     "orders": _orders,
     "shuffled_orders": lambda inputs, scale: derive.shuffled(_orders(inputs, scale)),
@@ -114,4 +113,4 @@ DERIVED: dict[str, Callable[[Inputs, float], pa.Table]] = {
     "accounts": lambda inputs, _scale: derive.accounts(read_raw(inputs.raw)),
     "by_account": lambda inputs, _scale: derive.by_account(read_raw(inputs.raw)),
 }
-"""For each raw file that `ordering` or `partitions` names, a function that returns its rows."""
+"""For each raw file that `ordering`, `partitions` or `layouts` names, a function that returns its rows."""

@@ -2,34 +2,26 @@
 
 import mmap
 import shutil
-import signal
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harness import stopwatch
-from harness.check import Disagreement, check, check_files, files_in
-from harness.contenders import RAWFLOW, Contender, Form
+from harness.check import Check, Disagreement, check, check_files, files_in
+from harness.commands import RAWFLOW, Failure, Overtime, watch
+from harness.contenders import Contender, Form
 from harness.partitions import PARTITIONS
 from harness.sets import Inputs
-from harness.workloads import Workload
+from harness.workloads import Workload, workload_named
 
+BASELINE = "baseline"
+"""In place of a contender's name, for rawflow's runs of a variant's baseline."""
 OUTRUN = 1.25
 """A form is dropped once its best time is this many times that of another form of the same contender."""
 TOUCHED_BYTES = 2 << 30
 FLOOR_BUFFER = 1 << 20
-
-
-class Failure(Exception):
-    """A command did not succeed."""
-
-
-class Overtime(Failure):
-    """A peer was stopped at its time limit."""
 
 
 @dataclass
@@ -38,6 +30,7 @@ class Result:
     times: list[float] = field(default_factory=list)
     peak_rss: int = 0
     peak_heap: int = 0
+    input_bytes: int = 0
     output_bytes: int = 0
     problem: Failure | Disagreement | None = None
 
@@ -57,9 +50,10 @@ class Row:
 
 def measure(workload: Workload, inputs: Inputs, contenders: Sequence[Contender], runs: int, out: Path) -> Row:
     """Everything in the folder `out` is deleted before each run."""
-    results = [Result(form) for contender in contenders for form in contender.forms(workload, inputs, out)]
-    if results:
-        _warm_up(results, workload, inputs, out)
+    forms = [form for contender in contenders for form in contender.forms(workload, inputs, out)]
+    results = _warmed_up(workload, inputs, forms, out)
+    if workload.baseline:
+        results += _baseline(workload.baseline.workload, inputs, contenders, out)
     racing = [result for result in results if not result.problem]
     floor_bytes = next((r.output_bytes for r in racing if workload.floor and r.form.contender == RAWFLOW), 0)
     floors = []
@@ -81,22 +75,43 @@ def measure(workload: Workload, inputs: Inputs, contenders: Sequence[Contender],
     return Row(workload, inputs.data.name, best, statistics.median(floors) if floors else None)
 
 
-def _warm_up(results: Sequence[Result], workload: Workload, inputs: Inputs, out: Path) -> None:
+def _warmed_up(workload: Workload, inputs: Inputs, forms: Sequence[Form], out: Path) -> list[Result]:
     """The only runs whose heap is sampled and whose output is checked, since both would disturb the timing."""
-    expected, leeway = workload.expected(inputs), workload.leeway(inputs)
+    if not forms:
+        return []
+    check_output = workload.check(inputs) if workload.check else _table_check(workload, inputs)
+    input_bytes = workload.reads(inputs).stat().st_size if workload.reads else 0
+    results = [Result(form, input_bytes=input_bytes) for form in forms]
     for result in results:
         try:
             _, result.peak_rss, result.peak_heap = _run(result.form, "sample", out)
-            for name in workload.outputs:
-                if partition := PARTITIONS.get(workload.name):
-                    # Peers do not promise an order within a file, nor just one file for a key.
-                    check_files(out / name, partition, expected, None if result.form.contender == RAWFLOW else leeway)
-                else:
-                    check(out / name, expected, leeway)
             result.output_bytes = sum(file.stat().st_size for file in files_in(out))
+            for name in workload.outputs:
+                check_output(result.form.contender, out / name)
         except (Failure, Disagreement) as problem:
             # The traceback would keep the tables of a failed check in memory.
             result.problem = problem.with_traceback(None)
+    return results
+
+
+def _table_check(workload: Workload, inputs: Inputs) -> Check:
+    expected, leeway = workload.expected(inputs), workload.leeway(inputs)
+
+    def check_output(contender: str, path: Path) -> None:
+        if partition := PARTITIONS.get(workload.name):
+            # Peers do not promise an order within a file, nor just one file for a key.
+            check_files(path, partition, expected, None if contender == RAWFLOW else leeway)
+        else:
+            check(path, expected, leeway)
+
+    return check_output
+
+
+def _baseline(name: str, inputs: Inputs, contenders: Sequence[Contender], out: Path) -> list[Result]:
+    workload, inputs = workload_named(name), replace(inputs, workload=name)
+    forms = [form for it in contenders if it.name == RAWFLOW for form in it.forms(workload, inputs, out)]
+    results = _warmed_up(workload, inputs, forms, out)
+    return [replace(result, form=replace(result.form, contender=BASELINE)) for result in results]
 
 
 def _time(result: Result, out: Path) -> None:
@@ -120,20 +135,6 @@ def _run(form: Form, mode: str, out: Path) -> tuple[float, int, int]:
     _empty(out)
     _touch_free_memory()
     return watch(form.command, mode, form.times_itself, form.limit)
-
-
-def watch(
-    command: Sequence[str], mode: str, times_itself: bool = False, limit: float | None = None
-) -> tuple[float, int, int]:
-    """Runs a command under `stopwatch`, and returns seconds, peak RSS and peak heap."""
-    watched = [sys.executable, "-I", "-S", stopwatch.__file__, mode, *command]
-    done = subprocess.run(watched, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
-    if limit and done.returncode == 128 + signal.SIGALRM:
-        raise Overtime(f"over {limit:g} s")
-    if done.returncode:
-        raise Failure(f"exit status {done.returncode}: {done.stderr.strip()}")
-    *printed, seconds, rss, heap = done.stdout.split()
-    return float(printed[-1] if times_itself else seconds), int(rss), int(heap)
 
 
 def _time_floor(size: int, out: Path) -> float:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 MONEY = "decimal(15,2)"
+MONEY_SUM = "decimal(25,2)"
 
 
 @dataclass(frozen=True)

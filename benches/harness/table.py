@@ -7,14 +7,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.check import Disagreement
-from harness.contenders import RAWFLOW, Contender
-from harness.measure import Overtime, Result, Row
+from harness.commands import RAWFLOW, Overtime
+from harness.contenders import Contender
+from harness.measure import BASELINE, Result, Row
+from harness.workloads import Baseline
 
 ABSENT = "-"
 LEGEND = (
     "Times are in seconds and memory peaks in MB. The ratio is the best peer's time over rawflow's. The floor is one "
     "thread writing as many bytes as rawflow does. RSS includes mapped files, and for peers Python; heap is anonymous "
     "memory alone."
+)
+VARIANT_LEGEND = (
+    "A variant and its baseline are both rawflow's, run in turn. The cost is the variant's time over the baseline's, "
+    "and where bytes per second are given, that for a byte of input."
 )
 
 
@@ -26,13 +32,16 @@ def render(rows: Sequence[Row], contenders: Sequence[Contender], scale: float, r
     lines = [f"{machine()}; scale {scale:g}, median of {runs}; {versions}", ""]
     lines += align([header, *(_cells(row, names) for row in rows)])
     lines += ["", LEGEND]
+    if variants := [_variant_cells(row, row.workload.baseline) for row in rows if row.workload.baseline]:
+        header = ["variant", "set", "time", "baseline", "its time", "cost", "target"]
+        lines += ["", *align([header, *variants]), "", VARIANT_LEGEND]
     if problems := [line for row in rows for line in _problems(row)]:
         lines += ["", *problems]
     return "\n".join(lines)
 
 
 def _cells(row: Row, names: Sequence[str]) -> list[str]:
-    sound = {name: result for name, result in row.results.items() if not result.problem}
+    sound = {name: result for name, result in row.results.items() if not result.problem and name != BASELINE}
     ours = sound.pop(RAWFLOW, None)
     best = min(sound.values(), key=lambda result: result.seconds, default=None)
     ratio = best.seconds / ours.seconds if best and ours else None
@@ -49,6 +58,21 @@ def _cells(row: Row, names: Sequence[str]) -> list[str]:
         f"{ratio:.2f}x" if ratio else f"over {least:.2f}x" if least else ABSENT,
         _target(row.workload.target, ratio or least),
     ]
+
+
+def _variant_cells(row: Row, baseline: Baseline) -> list[str]:
+    ours, base = row.results[RAWFLOW], row.results[BASELINE]
+    times = [_time(result, row.workload.milliseconds) for result in (ours, base)]
+    cost = None if ours.problem or base.problem else ours.seconds / base.seconds
+    if cost and ours.input_bytes and base.input_bytes:
+        cost *= base.input_bytes / ours.input_bytes
+        speeds = [result.input_bytes / result.seconds / 1e6 for result in (ours, base)]
+        times = [f"{time}, {speed:.0f} MB/s" for time, speed in zip(times, speeds, strict=True)]
+    target = f"at most {baseline.most:g}x" if baseline.most else ABSENT
+    if cost and baseline.most:
+        target += " met" if cost <= baseline.most else " missed"
+    cost_cell = f"{cost:.2f}x" if cost else ABSENT
+    return [row.workload.name, row.set_name, times[0], baseline.workload, times[1], cost_cell, target]
 
 
 def _time(result: Result | None, milliseconds: bool) -> str:

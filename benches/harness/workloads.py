@@ -7,17 +7,27 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from harness import record_files, record_jobs
 from harness.arrow import read_raw
-from harness.check import Leeway
+from harness.check import Check, Leeway
+from harness.jobs import Job, declared_csv
+from harness.layouts import TEXT_FILE
 from harness.ordering import JOINS, SORTS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.sets import Inputs
 
-Job = dict[str, object]
-
 
 def _all_rows(inputs: Inputs) -> pa.Table:
     return read_raw(inputs.raw)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Another workload, which rawflow runs in turn with a variant, so that the machine's drift affects both alike."""
+
+    workload: str
+    most: float | None = None
+    """The target: how many times as long the variant may take. Per byte of input, if both name the file they read."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +47,15 @@ class Workload:
     runs: int | None = None
     """Overrides `--runs`."""
     milliseconds: bool = False
+    check: Callable[[Inputs], Check] | None = None
+    """For an output that is not one table, in place of `expected` and `leeway`."""
+    baseline: Baseline | None = None
+    reads: Callable[[Inputs], Path] | None = None
+    """The file whose bytes per second are compared with a baseline's."""
 
 
 def _declared_csv(inputs: Inputs) -> Job:
-    return {"dsv": {"path": inputs.csv, "columns": inputs.data.columns}}
+    return declared_csv(inputs.csv, inputs.data)
 
 
 def _copy(source: Job, sink: str, path: Path, **options: object) -> Job:
@@ -165,11 +180,16 @@ def _partition_leeway(inputs: Inputs) -> Leeway:
     return Leeway((key, *inputs.data.key), in_order=(key,))
 
 
+def _multirecord(name: str, target: float | None = None, baseline: Baseline | None = None) -> Workload:
+    check = record_files.check_written
+    return Workload(name, record_jobs.write, ("out.txt",), target=target, floor=True, check=check, baseline=baseline)
+
+
 TARGETS = {"sort": 2, "join": 2}
 """Their variants have none."""
 
 WORKLOADS = (
-    Workload("ingest", _ingest, ("out.arrow",), target=2, floor=True),
+    Workload("ingest", _ingest, ("out.arrow",), target=2, floor=True, reads=lambda inputs: inputs.csv),
     Workload("export", _export, ("out.psv",), target=2, floor=True),
     Workload("ingest_guess", _ingest_guess, ("out.arrow",)),
     Workload("to_parquet", _to_parquet, ("out.parquet",)),
@@ -187,5 +207,23 @@ WORKLOADS = (
         Workload(name, _partition, ("files",), _partitioned_rows, _partition_leeway, ("tpch",), it.target, floor=True)
         for name, it in PARTITIONS.items()
     ),
+    _multirecord("multirecord", target=2),
+    _multirecord("multirecord_totals", baseline=Baseline("multirecord", 1.1)),
+    _multirecord("multirecord_groups", baseline=Baseline("multirecord", 1.1)),
+    _multirecord("multirecord_header", baseline=Baseline("multirecord", 1.1)),
+    _multirecord("multirecord_fixed", baseline=Baseline("multirecord")),
+    Workload(
+        "multirecord_read",
+        record_jobs.read,
+        ("tables",),
+        floor=True,
+        check=record_files.check_read,
+        baseline=Baseline("ingest", 2),
+        reads=lambda inputs: inputs.folder / TEXT_FILE,
+    ),
     Workload("small", _small, ("out.arrow", "out.csv"), _small_rows, sets=("small",), runs=30, milliseconds=True),
 )
+
+
+def workload_named(name: str) -> Workload:
+    return next(workload for workload in WORKLOADS if workload.name == name)

@@ -1,12 +1,14 @@
 """ClickHouse, embedded as chdb."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import chdb.session
 
+from harness.layouts import Record, layout_of
 from harness.ordering import JOINS, PRESORTED_JOINS, SORTS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
-from harness.peers.common import literal
+from harness.peers.common import glued_then_sorted, literal
 from harness.sets import MONEY, DataSet, Inputs
 
 TYPES = {
@@ -155,6 +157,34 @@ def partition_sorted(inputs: Inputs, out: Path) -> None:
     _partition(inputs, out, f"order by {partition_of(inputs).key}")
 
 
+def _write_records(inputs: Inputs, line: Callable[[Record], str], out: Path) -> None:
+    layout = layout_of(inputs)
+    tables = ", ".join(
+        f"{table} as (select * from {_declared(inputs.raw_named(record.file), 'Arrow', record.data)})"
+        for table, record in {"parents": layout.parent, "children": layout.child}.items()
+    )
+    db.query("set parallelize_output_from_storages = 1")
+    _write(f"with {tables} {glued_then_sorted(layout, line)}", out, "TSVRaw")
+
+
+def multirecord(inputs: Inputs, out: Path) -> None:
+    def field(record: Record, name: str) -> str:
+        text = f"""concat('"', replaceAll({name}, '"', '""'), '"')""" if record.needs_quotes(name) else name
+        return f"ifNull(toString({text}), '')" if name in record.data.nullable else text
+
+    def line(record: Record) -> str:
+        return f"concat('{record.tag},', " + ", ',', ".join(field(record, name) for name in record.columns) + ")"
+
+    _write_records(inputs, line, out)
+
+
+def multirecord_formatted(inputs: Inputs, out: Path) -> None:
+    def line(record: Record) -> str:
+        return f"concat('{record.tag},', formatRowNoNewline('CSV', {', '.join(record.columns)}))"
+
+    _write_records(inputs, line, out)
+
+
 FORMS = {
     "ingest": [ingest, ingest_insert],
     "export": [export, export_insert],
@@ -162,6 +192,7 @@ FORMS = {
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],
+    "multirecord": [multirecord, multirecord_formatted],
     **{name: [sort, sort_insert] for name in SORTS},
     **{name: [join, join_hashed] + [join_in_file_order] * (name in PRESORTED_JOINS) for name in JOINS},
     # It keeps every file open, with a buffer of megabytes, and so runs out of memory with many keys.

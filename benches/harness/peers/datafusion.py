@@ -7,12 +7,14 @@ after the other, or left whole, in which case the sink still encodes in parallel
 from pathlib import Path
 
 import datafusion
+import pyarrow as pa
 from datafusion import CsvReadOptions, DataFrame, SessionConfig, SessionContext
 
 from harness.arrow import schema_of
+from harness.layouts import layout_of
 from harness.ordering import BINARY_SORTS, JOINS, PRESORTED_JOINS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
-from harness.peers.common import literal, read_ahead, write_raw
+from harness.peers.common import concatenated, glued_then_sorted, literal, read_ahead, write_raw
 from harness.sets import Inputs
 
 VERSION = datafusion.__version__
@@ -139,6 +141,32 @@ def partition_sorted(inputs: Inputs, out: Path) -> None:
     _partition(inputs, out, f"order by {partition_of(inputs).key}")
 
 
+def _write_records(db: SessionContext, inputs: Inputs, out: Path) -> None:
+    """With the files' order declared, the plan merges them. The CSV sink would quote each line."""
+    layout = layout_of(inputs)
+    for table, record in {"parents": layout.parent, "children": layout.child}.items():
+        _register(db, table, inputs.raw_named(record.file), ", ".join(record.order))
+    lines = db.sql(glued_then_sorted(layout, lambda record: f"concat({concatenated(record)}, chr(10))"))
+    with out.open("wb") as file:
+        for batch in read_ahead([(batch.to_pyarrow() for batch in lines.execute_stream())]):
+            file.write(_text_of(batch["line"]))
+
+
+def _text_of(lines: pa.Array) -> pa.Buffer:
+    """All the values, which lie end to end."""
+    _, offsets, data = lines.cast(pa.string()).buffers()
+    bounds = memoryview(offsets).cast("i")
+    return data[bounds[lines.offset] : bounds[lines.offset + len(lines)]]
+
+
+def multirecord(inputs: Inputs, out: Path) -> None:
+    _write_records(large_batches, inputs, out)
+
+
+def multirecord_in_ranges(inputs: Inputs, out: Path) -> None:
+    _write_records(in_ranges, inputs, out)
+
+
 FORMS = {
     "ingest": [ingest, ingest_collected],
     "export": [export],
@@ -146,6 +174,7 @@ FORMS = {
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],
+    "multirecord": [multirecord, multirecord_in_ranges],
     **{name: [sort, sort_large_batches] for name in BINARY_SORTS},
     **{name: [join, join_shared_table] + [join_in_file_order] * (name in PRESORTED_JOINS) for name in JOINS},
     **{name: [partition, partition_sorted] for name, it in PARTITIONS.items() if it.suffix != "arrow"},

@@ -6,9 +6,10 @@ import duckdb
 import pyarrow.dataset
 
 from harness.arrow import read_raw
+from harness.layouts import layout_of
 from harness.ordering import JOINS, PRESORTED_JOINS, SORTS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
-from harness.peers.common import literal, read_ahead, write_raw
+from harness.peers.common import concatenated, glued_then_sorted, literal, read_ahead, sorted_then_glued, write_raw
 from harness.sets import Inputs
 
 VERSION = duckdb.__version__
@@ -135,6 +136,21 @@ def partition_sorted(inputs: Inputs, out: Path) -> None:
     _partition(inputs, out, f"order by {partition_of(inputs).key}")
 
 
+def _write_records(inputs: Inputs, lines: str, out: Path) -> None:
+    layout = layout_of(inputs)
+    db.register("parents", read_raw(inputs.raw_named(layout.parent.file)))
+    db.register("children", read_raw(inputs.raw_named(layout.child.file)))
+    db.execute(f"copy ({lines}) to {literal(out)} (format csv, header false, quote '', escape '')")
+
+
+def multirecord(inputs: Inputs, out: Path) -> None:
+    _write_records(inputs, glued_then_sorted(layout_of(inputs), concatenated), out)
+
+
+def multirecord_sorted_first(inputs: Inputs, out: Path) -> None:
+    _write_records(inputs, sorted_then_glued(layout_of(inputs), concatenated), out)
+
+
 FORMS = {
     "ingest": [ingest, ingest_collected],
     "export": [export, export_dataset],
@@ -142,6 +158,7 @@ FORMS = {
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],
+    "multirecord": [multirecord, multirecord_sorted_first],
     **{name: [sort, sort_collected] for name in SORTS},
     **{name: [join, join_collected] + [join_in_file_order] * (name in PRESORTED_JOINS) for name in JOINS},
     **{name: [partition, partition_sorted] for name, it in PARTITIONS.items() if it.suffix != "arrow"},

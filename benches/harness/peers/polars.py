@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from harness.layouts import Record, layout_of
 from harness.ordering import BINARY_SORTS, JOINS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.sets import MONEY, Inputs
@@ -143,6 +144,34 @@ def partition_sorted(inputs: Inputs, out: Path) -> None:
     _sink(pl.scan_ipc(partitioned_file(inputs)).sort(partition_of(inputs).key), inputs, out)
 
 
+def _lines(inputs: Inputs, record: Record) -> pl.LazyFrame:
+    def field(name: str) -> pl.Expr:
+        text = pl.col(name).cast(pl.String)
+        if record.needs_quotes(name):
+            text = pl.concat_str(pl.lit('"'), text.str.replace_all('"', '""', literal=True), pl.lit('"'))
+        return text.fill_null("") if name in record.data.nullable else text
+
+    rows = pl.scan_ipc(inputs.raw_named(record.file))
+    if record.has_orphans:
+        rows = rows.drop_nulls(record.key)
+    line = pl.concat_str(pl.lit(record.tag), *map(field, record.columns), separator=",")
+    return rows.select(key=record.key, line=line).set_sorted("key")
+
+
+def _merged(inputs: Inputs) -> pl.LazyFrame:
+    layout = layout_of(inputs)
+    parents, children = _lines(inputs, layout.parent), _lines(inputs, layout.child)
+    return parents.merge_sorted(children, "key", maintain_order=True).select("line")
+
+
+def multirecord(inputs: Inputs, out: Path) -> None:
+    _merged(inputs).sink_csv(out, include_header=False, quote_style="never")
+
+
+def multirecord_collected(inputs: Inputs, out: Path) -> None:
+    _merged(inputs).collect(engine="in-memory").write_csv(out, include_header=False, quote_style="never")
+
+
 FORMS = {
     "ingest": [ingest, ingest_plain_strings, ingest_small_batches, ingest_collected],
     "export": [export, export_collected],
@@ -150,6 +179,7 @@ FORMS = {
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],
+    "multirecord": [multirecord, multirecord_collected],
     **{name: [sort, sort_plain_strings, sort_collected] for name in BINARY_SORTS},
     **{name: [join, join_plain_strings, join_collected, join_hashed] for name in JOINS},
     **{name: [partition, partition_sorted] for name in PARTITIONS},
