@@ -8,6 +8,7 @@ mod keys;
 mod order;
 mod raw;
 mod reader;
+mod records;
 mod reference;
 mod rows;
 mod values;
