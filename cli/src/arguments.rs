@@ -1,5 +1,6 @@
 //! Arguments that several commands take.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use rawflow_engine::job::Endpoint;
@@ -41,5 +42,36 @@ pub struct Input {
 impl From<Input> for Endpoint {
     fn from(input: Input) -> Self {
         Self { path: input.path, format: None, options: input.input_options }
+    }
+}
+
+/// Where a result goes.
+#[derive(clap::Args)]
+pub struct Output {
+    /// [default: by the extension of -o; else table on a terminal, and csv elsewhere]
+    #[arg(long, value_parser = ["table", "csv", "json", "arrow"])]
+    format: Option<String>,
+    /// Write the result to a file
+    #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
+    output: String,
+    /// A sink option, such as header=false
+    #[arg(long = "out", value_name = "KEY=VALUE", value_parser = key_value)]
+    output_options: Vec<(String, String)>,
+}
+
+impl Output {
+    pub fn is_stdout(&self) -> bool {
+        self.output == "-"
+    }
+}
+
+impl From<Output> for Endpoint {
+    fn from(given: Output) -> Self {
+        let is_for_people = given.is_stdout() && given.output_options.is_empty() && std::io::stdout().is_terminal();
+        Self {
+            path: given.output,
+            format: given.format.or(is_for_people.then(|| "table".into())),
+            options: given.output_options,
+        }
     }
 }

@@ -8,6 +8,7 @@ mod inspect;
 mod run;
 mod signals;
 mod sql;
+mod stage;
 
 use std::io::Write;
 use std::num::NonZeroUsize;
@@ -58,6 +59,7 @@ enum Command {
     Convert(convert::Args),
     Sql(sql::Args),
     Inspect(inspect::Args),
+    Stage(stage::Args),
 }
 
 fn execute(cli: Cli) -> Result<()> {
@@ -69,7 +71,8 @@ fn execute(cli: Cli) -> Result<()> {
     let quiet = cli.quiet
         || match &cli.command {
             Command::Convert(args) => args.writes_stdout(),
-            Command::Sql(args) => args.writes_stdout(),
+            Command::Sql(args) => args.output.is_stdout(),
+            Command::Stage(args) => args.writes_stdout(),
             _ => false,
         };
     signals::clean_up_on_them()?;
@@ -82,6 +85,7 @@ fn execute(cli: Cli) -> Result<()> {
         Command::Convert(args) => convert::run(args, &engine),
         Command::Sql(args) => sql::run(args, &engine),
         Command::Inspect(args) => inspect::run(args, &engine),
+        Command::Stage(args) => stage::run(args, &engine),
     }
 }
 

@@ -24,6 +24,8 @@ pub enum ErrorKind {
     ClosedPipe,
     /// Types guessed from a file's first rows will not do. The engine answers by looking at every row.
     WrongGuess,
+    /// Another run has committed to a table first. The engine answers by starting again.
+    LostRace,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -39,6 +41,10 @@ impl Error {
 
     pub fn failed(message: impl Display) -> Self {
         Self::new(ErrorKind::Failed, message)
+    }
+
+    pub(crate) fn lost_race(commit: impl Display) -> Self {
+        Self::new(ErrorKind::LostRace, format!("another run has written {commit} first"))
     }
 
     pub fn help(self, help: impl Display) -> Self {

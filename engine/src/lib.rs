@@ -1,6 +1,7 @@
 //! Plans and runs rawflow jobs: job file, checked graph, DataFusion plans, sinks that write aside, one publish.
 
 mod error;
+mod history;
 mod inspect;
 pub mod job;
 mod litter;
@@ -16,6 +17,7 @@ mod run;
 mod sink;
 mod source;
 mod sql;
+mod stage;
 mod step;
 mod store;
 mod target;

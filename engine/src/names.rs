@@ -6,6 +6,11 @@ pub(crate) fn fold(name: &str) -> String {
     name.to_lowercase()
 }
 
+/// A table's name without its `SOURCE.`.
+pub(crate) fn member(table: &str) -> &str {
+    table.split_once('.').map_or(table, |(_, member)| member)
+}
+
 pub(crate) fn of(schema: &arrow::datatypes::Schema) -> impl Iterator<Item = &str> + Clone {
     schema.fields().iter().map(|field| field.name().as_str())
 }

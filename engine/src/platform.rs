@@ -5,6 +5,7 @@ use std::io::{self, IoSlice, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -64,6 +65,57 @@ impl Drop for Part {
     fn drop(&mut self) {
         self.0.0.finished.lock().push(self.1.clone());
     }
+}
+
+/// Zeros that many threads can change. The system gives them room as they are written to.
+pub(crate) struct Numbers(memmap2::MmapRaw);
+
+impl Numbers {
+    /// Unless they are in memory, they are in a temporary file that has no name.
+    pub fn new(count: usize, is_in_memory: bool) -> io::Result<Self> {
+        let size = count.max(1) * size_of::<AtomicI64>();
+        if is_in_memory {
+            return memmap2::MmapMut::map_anon(size).map(|map| Self(map.into()));
+        }
+        // A full disk is an error now, and would be a signal if the file had holes.
+        let mut file = tempfile::tempfile()?;
+        io::copy(
+            &mut io::Read::take(io::repeat(0), size as u64),
+            &mut io::BufWriter::with_capacity(1 << 20, &mut file),
+        )?;
+        file.set_len(size as u64)?;
+        memmap2::MmapRaw::map_raw(&file).map(Self)
+    }
+}
+
+impl std::ops::Deref for Numbers {
+    type Target = [AtomicI64];
+
+    fn deref(&self) -> &[AtomicI64] {
+        // SAFETY: the mapping is aligned to a page, is writable, lives as long as `self`, and nothing else refers to it.
+        unsafe { std::slice::from_raw_parts(self.0.as_mut_ptr().cast(), self.0.len() / size_of::<AtomicI64>()) }
+    }
+}
+
+/// Renames a file unless the new name is taken. Where the system cannot do that in one step, the caller's look must do.
+pub(crate) fn rename_to_new(from: &Path, to: &Path) -> io::Result<()> {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        let text = |path: &Path| std::ffi::CString::new(path.as_os_str().as_encoded_bytes());
+        let (from, to) = (text(from)?, text(to)?);
+        // SAFETY: both are C strings that outlive the call.
+        if unsafe {
+            libc::renameat2(libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr(), libc::RENAME_NOREPLACE)
+        } == 0
+        {
+            return Ok(());
+        }
+        let error = io::Error::last_os_error();
+        if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOSYS)) {
+            return Err(error);
+        }
+    }
+    std::fs::rename(from, to)
 }
 
 /// Fills `buffer` from `offset`, on any number of threads at once.

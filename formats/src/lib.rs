@@ -1,5 +1,6 @@
 //! Bytes to Arrow and back. Nothing here opens a file, starts a thread or plans a query.
 
+pub mod digest;
 pub mod dsv;
 pub mod order;
 pub mod raw;

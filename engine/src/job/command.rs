@@ -4,9 +4,13 @@ use std::path::Path;
 
 use super::node::{Entry, Node, Place, Value};
 use super::{Job, Kinds, Named, Options, Params, extension};
+use crate::history::Moment;
 use crate::sink::Sink;
 use crate::source::Source;
-use crate::{Error, Result};
+use crate::sql::{Query, parse_expression};
+use crate::stage::{Area, Operation, Persist, Report};
+use crate::step::Step;
+use crate::{Error, LogLevel, Result, names};
 
 /// A file on the command line, with its `key=value` options.
 #[derive(Debug, Clone, Default)]
@@ -79,7 +83,7 @@ impl Endpoint {
             crate::sink::DISPLAYS
         };
         let from = (kind != "records").then(|| entry("from", Node::argument(from, &Place::default())));
-        Named::for_each_table(vec![self.node("output", kinds, &kind, "--out", Vec::from_iter(from))?])
+        Ok(vec![self.node("output", kinds, &kind, "--out", Vec::from_iter(from))?])
     }
 }
 
@@ -99,12 +103,76 @@ impl Job {
         Ok(Self { sources: [Named { name, ..source }].into(), sinks, ..Self::default() })
     }
 
-    /// One query, over the files that it names, into one sink.
-    pub fn query(sql: &str, output: &Endpoint) -> Result<Self> {
+    fn showing(step: Step, output: &Endpoint) -> Result<Self> {
         // A name that no query will use for a table of its own.
         const NAME: &str = "the query";
-        let step = entry("sql", Node::argument(sql, &Place::default()));
-        let step = Named::new(NAME, crate::step::KINDS, &step, &Options::new(&step.node, &Params::default()))?;
-        Ok(Self { steps: [step].into(), sinks: output.sink(NAME)?, ..Self::default() })
+        Ok(Self { steps: [unwritten(NAME, step)].into(), sinks: output.sink(NAME)?, ..Self::default() })
+    }
+
+    /// One query, over the files that it names and the views of a stage, into one sink.
+    pub fn query(sql: &str, stage: Option<&str>, output: &Endpoint) -> Result<Self> {
+        if names::fold(sql)
+            .split(|c: char| c.is_whitespace() || c == ';')
+            .filter(|word| !word.is_empty())
+            .eq(["show", "tables"])
+        {
+            let area = stage.map(|stage| Area::new(stage, Path::new(""))).transpose()?;
+            return Self::showing(Step::Report(Report::Tables(area)), output);
+        }
+        let sources = stage.map(|stage| unwritten("stage", Source::of_stage(stage))).into_iter().collect();
+        Ok(Self { sources, usual_source: stage.map(|_| 0), ..Self::showing(Step::Sql(Query::parse(sql)?), output)? })
+    }
+
+    /// Looks after a staged table.
+    pub fn care(stage: &str, table: &str, care: &Care) -> Result<Self> {
+        let area = Area::new(stage, Path::new(""))?;
+        let time = |(flag, text): (&str, &Option<String>)| {
+            text.clone()
+                .map(Moment::try_from)
+                .transpose()
+                .map(|time| time.map(|time| time.0))
+                .map_err(|error| Error::invalid(error).at(flag))
+        };
+        let operation = match care {
+            Care::Log(output) => return Self::showing(Step::Report(Report::Log(area, table.into())), output),
+            Care::Diff { from, to, output } => {
+                let bounds = [time(("--from", from))?, time(("--to", to))?];
+                return Self::showing(Step::Report(Report::Diff(area, table.into(), bounds)), output);
+            }
+            Care::Undo => Operation::Undo,
+            Care::Compact => Operation::Compact,
+            Care::Purge(sql) => {
+                Operation::Purge(parse_expression(sql, &Params::default()).map_err(|error| error.at("--where"))?.into())
+            }
+        };
+        let sink = Sink::persisting(vec![table.into()], Persist { stage: stage.into(), operation });
+        Ok(Self { sinks: vec![unwritten(table, sink)], ..Self::default() })
+    }
+}
+
+/// What can be done with a staged table, beside loading and querying it.
+#[derive(Debug, Clone)]
+pub enum Care {
+    /// Lists its commits.
+    Log(Endpoint),
+    /// Lists what changed between two times, or without either in its last load.
+    Diff {
+        from: Option<String>,
+        to: Option<String>,
+        output: Endpoint,
+    },
+    Undo,
+    Compact,
+    /// Erases the versions that meet this SQL condition.
+    Purge(String),
+}
+
+/// A node that no job file has.
+fn unwritten<T>(name: &str, kind: T) -> Named<T> {
+    Named {
+        name: name.into(),
+        log: LogLevel::default(),
+        options: Node { value: Value::Empty, place: Place::default() },
+        kind,
     }
 }

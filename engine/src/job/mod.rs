@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-pub use self::command::Endpoint;
+pub use self::command::{Care, Endpoint};
 pub(crate) use self::dialect::{Character, take_dialect, take_record_dialect};
 pub(crate) use self::node::{Entry, Node, Place, Value};
 pub(crate) use self::options::Options;
@@ -33,6 +33,8 @@ pub struct Job {
     pub(crate) sources: Arc<[Named<Source>]>,
     pub(crate) steps: Arc<[Named<Step>]>,
     pub(crate) sinks: Vec<Named<Sink>>,
+    /// The source whose tables a query can name without it.
+    pub(crate) usual_source: Option<usize>,
 }
 
 /// A source, step or sink.
@@ -86,20 +88,6 @@ impl<T> Named<T> {
     }
 }
 
-impl Named<Sink> {
-    /// A sink of several tables is one sink for each.
-    fn for_each_table(sinks: Vec<Self>) -> Result<Vec<Self>> {
-        let mut all = Vec::new();
-        for Self { name, log, options, kind } in sinks {
-            for kind in kind.for_each_table() {
-                kind.target(Path::new("")).map_err(|error| error.at(options.place_of("path")))?;
-                all.push(Self { name: name.clone(), log, options: options.clone(), kind });
-            }
-        }
-        Ok(all)
-    }
-}
-
 impl Job {
     /// Reads a job file. `params` are the names and values given on the command line.
     pub fn load(path: &Path, params: &[(String, String)]) -> Result<Self> {
@@ -116,8 +104,9 @@ impl Job {
             log,
             sources: Named::section(sources, crate::source::KINDS, &options)?.into(),
             steps: Named::section(steps, crate::step::KINDS, &options)?.into(),
-            sinks: Named::for_each_table(Named::section(sinks, crate::sink::KINDS, &options)?)?,
+            sinks: Named::section(sinks, crate::sink::KINDS, &options)?,
             params: params.clone(),
+            usual_source: None,
         };
         for sections in [&[sources, steps][..], &[sinks]] {
             let mut seen = std::collections::HashSet::new();
@@ -131,17 +120,22 @@ impl Job {
         if job.sinks.is_empty() && !job.steps.iter().any(|step| step.kind.is_assertion()) {
             return Err(Error::invalid("this job has nothing to do").help("add `sinks`").at(path.display()));
         }
-        Ok(job)
+        // The jobs before this one may be what gives a source its tables.
+        let named = job.sinks.iter().filter(|sink| !sink.kind.from.iter().any(|table| table.ends_with(".*")));
+        Self { sinks: named.cloned().collect(), ..job.clone() }.with_each_table().map(|_| job)
     }
 
-    /// The job with a sink for each table that `SOURCE.*` stands for now.
+    /// The job with a sink for each table of each of its sinks, as `SOURCE.*` has them now.
     pub(crate) fn with_each_table(&self) -> Result<Self> {
-        let mut sinks = self.sinks.clone();
-        for sink in &mut sinks {
+        let mut sinks = Vec::new();
+        for sink in &self.sinks {
             let tables = sink.kind.from.iter().map(|table| self.tables_named(table)).collect::<Result<Vec<_>>>();
-            sink.kind.from = tables.map_err(|error| error.at(sink.options.place_of("from")))?.concat();
+            for kind in sink.kind.for_each(tables.map_err(|error| error.at(sink.options.place_of("from")))?.concat())? {
+                kind.target(&self.folder).map_err(|error| error.at(sink.options.place_of("path")))?;
+                sinks.push(Named { kind, ..sink.clone() });
+            }
         }
-        Ok(Self { sinks: Named::for_each_table(sinks)?, ..self.clone() })
+        Ok(Self { sinks, ..self.clone() })
     }
 
     fn tables_named(&self, pattern: &str) -> Result<Vec<String>> {

@@ -97,6 +97,15 @@ impl Node {
         self.entries().ok()?.iter().find(|entry| &*entry.key == key).map(|entry| &entry.node)
     }
 
+    /// This map, with the other's entries for the keys that it lacks.
+    pub fn with_defaults(&self, other: &Self) -> Result<Self> {
+        let lacking = other.entries()?.iter().filter(|entry| self.get(&entry.key).is_none());
+        Ok(Self {
+            value: Value::Map(self.entries()?.iter().chain(lacking).cloned().collect()),
+            place: self.place.clone(),
+        })
+    }
+
     /// The place of a key's value, or of this node if it has no such key.
     pub fn place_of(&self, key: &str) -> &Place {
         &self.get(key).unwrap_or(self).place

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub(crate) use self::pool::runtime;
-pub(crate) use self::spill::Spill;
+pub(crate) use self::spill::{Spill, failure as spill_failure};
 use crate::parallel::Pool;
 use crate::{Error, Log, Result};
 

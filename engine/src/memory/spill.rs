@@ -21,7 +21,7 @@ const READ_BYTES: u64 = 128 << 10;
 #[derive(Clone)]
 pub(crate) struct Spill(Arc<(File, Mutex<u64>)>);
 
-fn failure(error: io::Error) -> Error {
+pub(crate) fn failure(error: io::Error) -> Error {
     Error::failed(format!("cannot spill to {}: {error}", std::env::temp_dir().display()))
         .help("set TMPDIR to a folder with more room, or raise --memory")
 }

@@ -92,10 +92,11 @@ impl Entry {
         let changes = Vec::from_iter(self.changes.iter().filter(is_open));
         for (change, (version, length)) in changes.iter().zip(self.versions(changes.iter().map(|it| &*it.name))?) {
             if change.base.as_deref() != Some(&version) && !(is_resumed && length == change.stamp.length) {
-                return Err(Error::failed(format!(
-                    "another program changed {} while the job ran",
-                    self.folder.identity(&change.name)
-                )));
+                let file = self.folder.identity(&change.name);
+                return Err(match change.is_exclusive {
+                    true => Error::lost_race(file),
+                    false => Error::failed(format!("another program changed {file} while the job ran")),
+                });
             }
         }
         Ok(())
@@ -153,6 +154,12 @@ impl Entry {
             litter::go_on()?;
             let new = waiting_place(&self.stage, &change.name);
             let outcome = match change.action {
+                Action::Put if change.is_exclusive => match platform::rename_to_new(&new, &target) {
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                        return Err(Error::lost_race(target.display()));
+                    }
+                    outcome => outcome,
+                },
                 Action::Put => fs::rename(new, &target),
                 Action::Append(_) => append::commit(&target, &new),
                 Action::Remove if Stamp::of_path(&target) != Some(change.stamp) => Ok(()),

@@ -94,7 +94,7 @@ impl Journal {
 
     fn start_uploads(&self) -> Result<Uploads> {
         let waiting = self.remote().filter(|(change, place, _)| !change.is_removal() && place.exists());
-        Uploads::prepare(waiting.map(|(_, place, url)| (place, url)).collect())
+        Uploads::prepare(waiting.map(|(change, place, url)| (place, url, change.is_exclusive)).collect())
     }
 
     fn finish_uploads(&self, uploads: &mut Uploads) -> Result<()> {
@@ -139,10 +139,20 @@ impl Journal {
         self.finish_uploads(uploads)
     }
 
+    /// Puts files in their places that nothing refers to yet, and so need no journal.
+    pub fn deliver(mut self) -> Result<()> {
+        self.entries.iter_mut().try_for_each(|entry| entry.prepare().and_then(|()| entry.keep_old(false)))?;
+        self.entries.iter().try_for_each(|entry| entry.apply().and_then(|()| entry.sync_folders()))?;
+        self.start_uploads()?.complete()
+    }
+
     /// There is at least one change. `take_turn` keeps other runs from publishing in the same folders.
     pub fn commit(mut self, take_turn: impl FnOnce() -> Result<()>) -> Result<(), Failure> {
         let over = |error| Failure { error, is_pending: false };
-        let pending = |error: Error, help: String| Failure { error: error.help(help), is_pending: true };
+        let pending = |error: Error, help: String| Failure {
+            error: Error { kind: crate::ErrorKind::Failed, ..error.help(help) },
+            is_pending: true,
+        };
         let count = self.entries.iter().map(|entry| entry.changes.len()).sum::<usize>();
         self.entries.iter_mut().try_for_each(Entry::prepare).map_err(over)?;
         let mut uploads = self.start_uploads().map_err(over)?;

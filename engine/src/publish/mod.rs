@@ -170,6 +170,10 @@ impl Publisher {
         }
         let _at_work = litter::at_work()?;
         self.new_folders.iter().try_for_each(|(folder, _)| entry::sync(&[folder_of(folder).into()].into()))?;
+        let parts = |stage: &Arc<Stage>| {
+            Entry::new(stage.path.clone(), stage.folder.clone(), std::mem::take(&mut *stage.parts.lock()))
+        };
+        Journal::new(self.stages.values().map(parts).filter(|entry| !entry.changes.is_empty()).collect()).deliver()?;
         let local =
             |entry: &Entry| if let Folder::Local(folder) = &entry.folder { Some(folder.join(TURN)) } else { None };
         let (wanted, mut turns) = (BTreeSet::from_iter(entries.iter().filter_map(local)), Vec::new());

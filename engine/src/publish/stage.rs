@@ -36,12 +36,17 @@ pub(crate) struct Change {
     /// The version of the old file, if the new one depends on it. Empty if there was none.
     pub(super) base: Option<Box<str>>,
     pub(super) has_old: bool,
+    /// Whether it is a commit, which only one run can make.
+    #[serde(default)]
+    pub(super) is_exclusive: bool,
 }
 
 pub(crate) struct Stage {
     pub(super) path: PathBuf,
     pub(super) folder: Folder,
     pub(super) changes: Mutex<Vec<Change>>,
+    /// Files that no reader sees until a change names them. They go first, and are not taken back.
+    pub(super) parts: Mutex<Vec<Change>>,
     /// Threads of an attempt that has failed may still be at work, and must not put files into the next one's.
     is_closed: RwLock<bool>,
     pub(super) litter: Litter,
@@ -54,7 +59,18 @@ pub(super) fn waiting_place(stage: &Path, name: &str) -> PathBuf {
 
 impl Change {
     pub fn new(name: &str, action: Action, base: Option<&str>) -> Self {
-        Self { name: name.into(), action, stamp: Stamp::default(), base: base.map(Into::into), has_old: false }
+        Self {
+            name: name.into(),
+            action,
+            stamp: Stamp::default(),
+            base: base.map(Into::into),
+            has_old: false,
+            is_exclusive: false,
+        }
+    }
+
+    pub fn exclusive(name: &str) -> Self {
+        Self { is_exclusive: true, ..Self::new(name, Action::Put, Some("")) }
     }
 
     pub fn is_removal(&self) -> bool {
@@ -75,6 +91,7 @@ impl Stage {
             path,
             folder: files.folder.clone(),
             changes: Mutex::default(),
+            parts: Mutex::default(),
             is_closed: RwLock::new(false),
             litter,
         }))
@@ -124,6 +141,14 @@ impl Stage {
         let file =
             self.open(&place, None).map_err(|error| Error::from_io(&error).context(format!("cannot write {shown}")))?;
         Ok((Output::staged(shown, file, None), place))
+    }
+
+    /// Makes parts of the files so far, or drops them. Returns each part's name and size, by name.
+    pub fn turn_into_parts(&self, are_kept: bool) -> Vec<(String, u64)> {
+        let mut parts = self.parts.lock();
+        parts.extend(self.changes.lock().drain(..).filter(|_| are_kept));
+        parts.sort_by(|one, other| one.name.cmp(&other.name));
+        parts.iter().map(|part| (part.name.clone(), part.stamp.length)).collect()
     }
 
     /// Has a file removed, unless the job writes it too.

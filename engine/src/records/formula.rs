@@ -1,17 +1,17 @@
 //! The SQL of `value` and `total` fields: which columns its names mean, and how it is worked out over a forest.
 
 use std::collections::BTreeSet;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::sql::sqlparser::ast::{Expr, FunctionArguments, Ident, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArguments, Ident};
 use rawflow_formats::records::{FILE, Forest};
 
 use super::{Content, Spec};
-use crate::sql::Session;
+use crate::sql::{Session, name_in, rewrite};
 use crate::{Error, Result, names, types};
 
 /// A column of a record in a forest.
@@ -99,42 +99,6 @@ impl Formula {
     pub fn values(&self, forest: &Forest, record: usize) -> Result<ArrayRef> {
         let (rows, no_other) = (0..forest.records[record].count, |_| Err(Error::failed(crate::parallel::BUG)));
         self.over(&self.inputs.batch(forest, record, rows, no_other)?)
-    }
-}
-
-/// Gives `replace` each part of an expression, from the outside in. What it replaces is not looked into.
-pub(super) fn rewrite(sql: &Expr, replace: impl FnMut(&Expr) -> Result<Option<Expr>>) -> Result<Expr> {
-    /// With how deep it is inside a replacement.
-    struct Rewriter<F>(F, usize);
-    impl<F: FnMut(&Expr) -> Result<Option<Expr>>> VisitorMut for Rewriter<F> {
-        type Break = Error;
-
-        fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-            match if self.1 > 0 { Ok(Some(expr.clone())) } else { self.0(expr) } {
-                Ok(Some(new)) => (*expr, self.1) = (new, self.1 + 1),
-                Ok(None) => {}
-                Err(error) => return ControlFlow::Break(error),
-            }
-            ControlFlow::Continue(())
-        }
-
-        fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
-            self.1 = self.1.saturating_sub(1);
-            ControlFlow::Continue(())
-        }
-    }
-    let mut sql = sql.clone();
-    sql.visit(&mut Rewriter(replace, 0)).break_value().map_or(Ok(sql), Err)
-}
-
-/// The record that a name gives, if it does, and its column.
-pub(super) fn name_in(sql: &Expr) -> Option<(Option<&str>, &str)> {
-    match sql {
-        Expr::Identifier(name) => Some((None, &name.value)),
-        Expr::CompoundIdentifier(parts) => {
-            parts.last_chunk().map(|[record, name]| (Some(&*record.value), &*name.value))
-        }
-        _ => None,
     }
 }
 

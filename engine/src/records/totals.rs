@@ -10,10 +10,10 @@ use datafusion::logical_expr::Accumulator;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
 use rawflow_formats::records::{FILE, Field, Forest};
 
-use super::formula::{Input, Inputs, name_in, rewrite};
+use super::formula::{Input, Inputs};
 use super::{Content, Formula, Scope, Slot, Spec};
 use crate::parallel::BUG;
-use crate::sql::Aggregation;
+use crate::sql::{Aggregation, name_in, rewrite};
 use crate::{Error, Result, names};
 
 struct Aggregate {

@@ -21,11 +21,15 @@ fn hash_join(join: &HashJoinExec) -> String {
 fn words(plan: &Plan, planner: &Planner) -> Option<String> {
     if let Some((scan, _)) = Scan::of(plan) {
         let tables = planner.tables.iter().chain(planner.targets_read.iter().map(|(name, table)| (name, table)));
-        let name = { tables }.find(|(_, table)| table.is_same_source(&scan.table))?.0;
+        let name =
+            { tables }.find(|(_, table)| table.is_same_source(&scan.table)).map_or("the history", |(name, _)| name);
         return Some(format!("read {name}: {}", scan.describe()));
     }
     if let Some(exec) = plan.downcast_ref::<OrderExec>() {
         return Some(exec.describe());
+    }
+    if let Some(diff) = plan.downcast_ref::<crate::history::DiffExec>() {
+        return Some(diff.describe());
     }
     if let Some(join) = plan.downcast_ref::<BudgetedJoinExec>().map(BudgetedJoinExec::join).or(plan.downcast_ref()) {
         return Some(hash_join(join));

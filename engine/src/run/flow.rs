@@ -18,6 +18,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 
 use super::plan::{End, Planner, Task};
 use super::prune::prune;
+use crate::history::DiffExec;
 use crate::job::Named;
 use crate::log::counted;
 use crate::order::OrderExec;
@@ -42,13 +43,16 @@ fn holders(plan: &Plan) -> usize {
         || plan.downcast_ref::<AggregateExec>().is_some_and(|aggregate| !aggregate.group_expr().is_empty())
         || Scan::of(plan).is_some_and(|(scan, _)| scan.merged_runs().is_some())
         || is_join(plan)
-        || matches!(plan.name(), "SortExec" | "BundleExec");
+        || matches!(plan.name(), "SortExec" | "BundleExec" | "DiffExec");
     usize::from(holds) + plan.children().into_iter().map(holders).sum::<usize>()
 }
 
 /// The morsels of a plan that ends in an operator of ours. The thread that makes a batch can then go on to write it.
 fn own_work(plan: &Plan, context: &Arc<TaskContext>) -> Result<Option<Work>> {
     let plan = without_idle_sorts(plan);
+    if let Some(diff) = plan.downcast_ref::<DiffExec>() {
+        return Ok(Some(diff.work(context)));
+    }
     let Some(projection) = plan.downcast_ref::<ProjectionExec>() else {
         return plan.downcast_ref::<OrderExec>().map(|exec| exec.work(context)).transpose();
     };
@@ -144,6 +148,10 @@ impl<'a> Flow<'a> {
 
     /// Does what had to wait for all of a sink's rows, and says what it wrote.
     async fn conclude(&mut self, sink: &'a Named<Sink>, writing: &Writing, written: Written) -> Result<String> {
+        if let Some(pending) = &writing.pending {
+            let summary = pending.stage(&self.publisher.stage(pending.target())?, written.rows);
+            return Ok(format!("{}: {}", sink.name, summary.map_err(|error| error.at(&sink.options.place))?));
+        }
         written.notices.iter().for_each(|notice| self.planner.log.notice(format_args!("{}: {notice}", sink.name)));
         for merge in written.merges {
             let task = self.planner.merge_task(sink, writing, merge).await?;

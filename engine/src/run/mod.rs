@@ -17,7 +17,7 @@ use datafusion::physical_plan::empty::EmptyExec;
 
 pub(crate) use self::grouping::Grouping;
 use self::once::Progress;
-use self::plan::Planner;
+use self::plan::{End, Planner, Task};
 use crate::job::Named;
 use crate::log::counted;
 use crate::memory::Resources;
@@ -27,6 +27,9 @@ use crate::sink::Sink;
 use crate::source::{Opening, Spools};
 use crate::target::Target;
 use crate::{Error, ErrorKind, Job, Limits, Log, Result, names};
+
+/// How often a run starts, if runs on other machines keep committing before it.
+const MOST_RACES: usize = 20;
 
 /// The threads and the memory, and what the jobs run on them share.
 pub struct Engine {
@@ -78,7 +81,22 @@ impl Engine {
 
     /// Publishes every sink's output, or none.
     pub fn run(&self, job: &Job, options: &RunOptions) -> Result<()> {
-        let (started, log, job) = (Instant::now(), self.log.within(job.log), &job.with_each_table()?);
+        let job = job.with_each_table()?;
+        // What has gone to a stream cannot be taken back.
+        let has_stream = options.sinks(&job).any(|sink| matches!(sink.kind.target(&job.folder), Ok(Target::Stream(_))));
+        for _ in (1..MOST_RACES).filter(|_| !has_stream) {
+            match self.run_once(&job, options) {
+                Err(error) if error.kind == ErrorKind::LostRace => {
+                    self.log.notice(format_args!("{}: starting again", error.message))
+                }
+                outcome => return outcome,
+            }
+        }
+        self.run_once(&job, options)
+    }
+
+    fn run_once(&self, job: &Job, options: &RunOptions) -> Result<()> {
+        let (started, log) = (Instant::now(), self.log.within(job.log));
         // The locks come before the sources are opened, since a job may read a file that it writes.
         let target =
             |sink: &Named<Sink>| Ok((sink.kind.target(&job.folder)?, sink.options.place_of("path").to_string()));
@@ -107,12 +125,16 @@ impl Engine {
                 ErrorKind::ClosedPipe if !is_alone => Error { kind: ErrorKind::Failed, ..error },
                 _ => error,
             };
+            let writing =
+                |task: &Task| if let End::Sink(_, writing) = &task.end { Some(writing.clone()) } else { None };
+            let writings = Vec::from_iter(tasks.iter().filter_map(writing));
             let written = flow::run(tasks, planner, &mut publisher).await.map_err(unless_alone)?;
             for table in planner.tables.values().filter(|_| !options.schema_only) {
                 table.prove().await?;
             }
             progress.as_mut().map(|progress| progress.stage(planner, &mut publisher)).transpose()?;
             publisher.publish().map_err(unless_alone)?;
+            writings.iter().flat_map(|writing| &writing.pending).try_for_each(|pending| pending.tidy(log))?;
             for (name, table) in &planner.tables {
                 log.summary(format_args!("{name}: read {}", counted(table.rows_read.load(Relaxed), "row")));
             }

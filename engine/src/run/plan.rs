@@ -12,6 +12,7 @@ use crate::order::OrderExec;
 use crate::sink::{Sink, Writing};
 use crate::source::{Opening, Source, Table};
 use crate::sql::{Plan, Query, Relation, Session};
+use crate::stage::Context;
 use crate::step::{Input, Step};
 use crate::target::Target;
 use crate::{Error, ErrorKind, Job, Log, Result, RunOptions, names};
@@ -53,6 +54,10 @@ pub(super) struct Planner<'a> {
     pub targets_read: Vec<(String, Arc<Table>)>,
     /// How each table is opened. A source that is put here first is opened this way.
     pub sources: HashMap<String, Source>,
+    /// The tables of the sources that have several, once they have been asked for.
+    members: HashMap<String, Option<Vec<(String, Source)>>>,
+    /// When planning began, after the run took its locks.
+    now: i64,
     /// `None` while a step is being planned.
     steps: HashMap<&'a str, Option<LogicalPlan>>,
 }
@@ -78,8 +83,14 @@ impl<'a> Planner<'a> {
             notices: Vec::new(),
             targets_read: Vec::new(),
             sources: HashMap::new(),
+            members: HashMap::new(),
+            now: chrono::Utc::now().timestamp_micros(),
             steps: HashMap::new(),
         })
+    }
+
+    pub fn context(&self) -> Context<'_> {
+        Context { opening: &self.opening, session: &self.session, now: self.now }
     }
 
     /// Opens sampled sources again, looking at every row. Returns whether another attempt could escape `error`.
@@ -104,27 +115,27 @@ impl<'a> Planner<'a> {
     fn source(&mut self, name: &str, source: &Named<Source>, member: Option<&str>) -> Result<LogicalPlan> {
         let at_path = |error: Error| error.at(source.options.place_of("path"));
         let whole = self.sources.entry(name.into()).or_insert_with(|| source.kind.clone());
-        let (name, kind) = match (whole.members(&self.job.folder).map_err(at_path)?, member) {
+        if !self.members.contains_key(name) {
+            self.members.insert(name.into(), whole.members(&self.job.folder).map_err(at_path)?);
+        }
+        let (name, kind) = match (&self.members[name], member) {
             (None, None) => (name.to_owned(), whole.clone()),
             (None, Some(member)) => {
                 return Err(
                     Error::invalid(format!("unknown table `{name}.{member}`")).help(format!("{name} is one table"))
                 );
             }
-            (Some(mut members), member) => {
-                let (known, wanted) = (
-                    Vec::from_iter(members.iter().map(|(own, _)| format!("{name}.{own}"))),
-                    member.map(|own| format!("{name}.{own}")),
-                );
-                let index = match wanted {
-                    Some(wanted) => names::find("table", known.iter().map(String::as_str), &wanted)?,
+            (Some(members), member) => {
+                let known = Vec::from_iter(members.iter().map(|(own, _)| format!("{name}.{own}")));
+                let index = match member {
+                    Some(member) => names::find("table", members.iter().map(|(own, _)| own.as_str()), member)?,
                     None if known.len() == 1 => 0,
                     None => {
                         return Err(Error::invalid(format!("{name} has several tables"))
                             .help(format!("choose from {}", known.join(", "))));
                     }
                 };
-                (known[index].clone(), members.swap_remove(index).1)
+                (known[index].clone(), members[index].1.clone())
             }
         };
         if !self.tables.contains_key(&name) {
@@ -164,6 +175,7 @@ impl<'a> Planner<'a> {
         };
         let plan = match &step.kind {
             Step::Sql(query) | Step::Assert { query, .. } => Box::pin(self.query(query)).await,
+            Step::Report(report) => Box::pin(report.plan(self.context())).await,
             Step::Over { tables, action } => {
                 let mut inputs = Vec::new();
                 for (option, name) in tables {
@@ -204,6 +216,10 @@ impl<'a> Planner<'a> {
             }
             _ if relation.may_be_local => Ok(None),
             _ if self.member(name).is_some() => self.table(name).await.map(Some),
+            _ if let (Some(usual), false) = (self.job.usual_source, name.contains('.')) => {
+                let source = &self.job.sources[usual];
+                self.source(&source.name, source, Some(name)).map(Some)
+            }
             _ if name.contains('.') => Err(Error::invalid(format!("unknown table `{name}`"))
                 .help(format!("a file's path goes in single quotes: '{name}'"))),
             _ => Err(names::unknown(
@@ -244,7 +260,9 @@ impl<'a> Planner<'a> {
         for sink in options.sinks(job) {
             let at_path = |error: Error| error.at(sink.options.place_of("path"));
             let target = sink.kind.target(&job.folder).map_err(at_path)?;
-            if let Some(other) = targets.insert(target.identity(), &sink.name) {
+            let identity =
+                if sink.kind.persist().is_some() { names::fold(&target.identity()) } else { target.identity() };
+            if let Some(other) = targets.insert(identity, &sink.name) {
                 return Err(at_path(Error::invalid(format!("{other} and {} both write {target}", sink.name))));
             }
             tasks.extend(self.sink(sink, options.schema_only).await?);

@@ -12,9 +12,10 @@ use super::grouping::Grouping;
 use super::plan::{End, Planner, Task};
 use crate::job::Named;
 use crate::order::{self, known_order};
-use crate::sink::{Existing, Merge, Records, Sink, Streams, WriteMode, Writing, exists_already};
+use crate::sink::{Existing, Merge, Records, Rollover, Sink, Streams, WriteMode, Writing, exists_already};
 use crate::source::{InputPath, MissingColumns, Source, Table, is_blank};
 use crate::sql::bundle;
+use crate::stage::{Operation, Persist, Planned};
 use crate::step::{Action, Input};
 use crate::target::{Files, Folder, Listing, Target, Template};
 use crate::{Error, Result, names};
@@ -56,16 +57,12 @@ impl<'a> Planner<'a> {
     pub(super) async fn merge_task(&self, sink: &'a Named<Sink>, of: &Writing, merge: Merge) -> Result<Task<'a>> {
         let (old, new) = (self.raw_file(&merge.old)?, self.raw_file(&InputPath::of_file(&merge.new)?)?);
         let plan = self.session.physical_plan(&self.merged(sink, &old, new.plan("new")?, &of.keys)?).await?;
+        let new = Writing::new(of.target.clone(), Template::of_name(&merge.name), &sink.kind);
         let writing = Writing {
-            target: of.target.clone(),
-            template: Template::of_name(&merge.name),
-            groups: 0,
             mode: WriteMode::CreateAlways,
             keys: of.keys.clone(),
-            listing: Listing::default(),
             model: sink.kind.existing(merge.old)?,
-            streams: None,
-            ..*of
+            ..new
         };
         Ok(Task { plan, end: End::Sink(sink, Arc::new(writing)) })
     }
@@ -100,25 +97,34 @@ impl<'a> Planner<'a> {
             return Ok(None);
         }
 
-        let &Sink { mode, rollover, most_files, .. } = sink;
-        let writing = Writing {
-            target,
-            template,
-            groups: 0,
-            mode,
-            rollover,
-            most_files,
-            keys: Vec::new(),
-            listing,
-            model: None,
-            streams: None,
-        };
-        let task = match sink.records() {
-            Some(records) => self.records_task(named, records, writing).await?,
-            None => self.table_task(named, writing, schema_only).await?,
+        let writing = Writing { listing, ..Writing::new(target, template, sink) };
+        let task = match (sink.records(), sink.persist()) {
+            (Some(records), _) => self.records_task(named, records, writing).await?,
+            (_, Some(persist)) => {
+                self.persist_task(named, persist).await.map_err(|error| error.at(&named.options.place))?
+            }
+            _ => self.table_task(named, writing, schema_only).await?,
         };
         self.log.within(named.log).debug(|| format!("{}:\n{}", named.name, displayable(&*task.plan).indent(false)));
         Ok(Some(task))
+    }
+
+    async fn persist_task(&mut self, named: &'a Named<Sink>, persist: &Persist) -> Result<Task<'a>> {
+        let (table, mut rows) = (named.kind.table(), None);
+        if let Operation::Load(_) = persist.operation {
+            rows = Some(self.table(table).await.map_err(|error| error.at(named.options.place_of("from")))?);
+        }
+        let Planned { rows, pending, notices } =
+            Box::pin(persist.plan(table, rows, &self.job.folder, self.context())).await?;
+        self.notices.extend(notices);
+        let (template, most_rows) = pending.files()?;
+        let new = Writing::new(Target::Files(pending.target().clone()), template, &named.kind);
+        let writing = Writing {
+            rollover: Rollover { rows: most_rows.try_into().ok(), size: None },
+            pending: Some(pending),
+            ..new
+        };
+        Ok(Task { plan: rows, end: End::Sink(named, Arc::new(writing)) })
     }
 
     async fn records_task(&mut self, named: &'a Named<Sink>, records: &Records, writing: Writing) -> Result<Task<'a>> {

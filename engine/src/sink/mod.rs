@@ -29,11 +29,12 @@ use self::format::{Ability, Encoding, Format, Framing};
 use self::places::Slot;
 pub(crate) use self::places::{Destination, Merge, Places, Written};
 pub(crate) use self::records::{Records, Streams};
-use self::series::Rollover;
+pub(crate) use self::series::Rollover;
 pub(crate) use self::set::Start;
 use crate::job::{Kinds, Options};
 use crate::parallel::{BUG, Consumer};
 use crate::source::InputPath;
+use crate::stage::{Operation, Pending, Persist};
 use crate::target::{Listing, Target, Template};
 use crate::{Error, Result, types};
 
@@ -42,6 +43,7 @@ pub(crate) const KINDS: Kinds<Sink> = &[
     ("raw", |options| Sink::new(options, raw::options)),
     ("parquet", |options| Sink::new(options, parquet::options)),
     ("records", Sink::of_records),
+    ("persist", Sink::of_histories),
 ];
 
 /// What `rawflow sql` can show a result as, beside those.
@@ -55,7 +57,7 @@ const MOST_FILES: u64 = 1_000_000;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Sink {
-    /// A layout's tables, or else one, once the sink has been [split](Self::for_each_table).
+    /// A layout's tables, or else one, once the sink has been [split](Self::for_each).
     pub from: Vec<String>,
     pub columns: Option<Vec<String>>,
     pub tags: Vec<String>,
@@ -73,6 +75,7 @@ pub(crate) struct Sink {
 enum Body {
     Table(Arc<dyn Format>),
     Records(Records),
+    Persist(Persist),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize)]
@@ -112,9 +115,29 @@ pub(crate) struct Writing {
     pub model: Option<Existing>,
     /// For a layout, whose plan is a bundle of these.
     pub streams: Option<Arc<Streams>>,
+    /// For a staged table, the commit that is to name the files.
+    pub pending: Option<Pending>,
 }
 
 impl Writing {
+    /// New files, with nothing known about them yet.
+    pub fn new(target: Target, template: Template, sink: &Sink) -> Self {
+        let (&Sink { mode, rollover, most_files, .. }, listing) = (sink, Listing::default());
+        Self {
+            target,
+            template,
+            groups: 0,
+            mode,
+            rollover,
+            most_files,
+            keys: Vec::new(),
+            listing,
+            model: None,
+            streams: None,
+            pending: None,
+        }
+    }
+
     pub fn is_keyed(&self) -> bool {
         self.groups > 0
     }
@@ -122,10 +145,15 @@ impl Writing {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct SharedOptions {
-    columns: Option<Vec<String>>,
+struct Choice {
     tags: Vec<String>,
     enabled: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SharedOptions {
+    columns: Option<Vec<String>>,
     sort_by: Vec<SortKey>,
     write: WriteMode,
     rollover: Option<Rollover>,
@@ -169,6 +197,35 @@ impl Sink {
         })
     }
 
+    fn of_histories(options: &mut Options) -> Result<Self> {
+        let (from, Choice { tags, enabled }): (Vec<String>, _) = (options.require("from")?, options.take()?);
+        if let Some(node) = options.node.get("from").filter(|_| from.is_empty()) {
+            return Err(Error::invalid("`from` is empty").at(&node.place));
+        }
+        Ok(Self { tags, enabled: enabled.unwrap_or(true), ..Self::persisting(from, Persist::take(options)?) })
+    }
+
+    pub fn persisting(from: Vec<String>, persist: Persist) -> Self {
+        Self::with_defaults(from, Template::of_name("-"), Body::Persist(persist))
+    }
+
+    fn with_defaults(from: Vec<String>, path: Template, body: Body) -> Self {
+        let (mode, rollover) = (WriteMode::default(), Rollover::default());
+        Self {
+            from,
+            columns: None,
+            tags: Vec::new(),
+            enabled: true,
+            sort_by: Vec::new(),
+            mode,
+            prunes: false,
+            most_files: MOST_FILES,
+            rollover,
+            path,
+            body,
+        }
+    }
+
     /// Unless it `is_whole`, a key is missing, and that is the error to give.
     fn with(
         options: &mut Options,
@@ -178,10 +235,11 @@ impl Sink {
         let text = options.require_template("path")?;
         let path =
             Template::parse(text.as_deref().unwrap_or("-")).map_err(|error| error.at(options.node.place_of("path")))?;
-        let given: SharedOptions = options.take()?;
+        let (given, Choice { tags, enabled }): (SharedOptions, _) = (options.take()?, options.take()?);
         let (from, body) = body(options, &path.spelt(false))?;
         let time_zone = match &body {
             Body::Table(format) => format.time_zone(),
+            Body::Persist(_) => None,
             Body::Records(records) => records.spec.layout.dialect.style.time_zone,
         };
         let sink = Self {
@@ -189,8 +247,8 @@ impl Sink {
             body,
             from,
             columns: given.columns,
-            tags: given.tags,
-            enabled: given.enabled.unwrap_or(true),
+            tags,
+            enabled: enabled.unwrap_or(true),
             sort_by: given.sort_by,
             mode: given.write,
             prunes: given.prune,
@@ -242,24 +300,33 @@ impl Sink {
         })
     }
 
-    /// A sink for each of its tables. `SOURCE.*` stays as it is.
-    pub fn for_each_table(&self) -> Vec<Self> {
-        let own = |table: &String| {
-            let path = match table.split_once('.').map_or(&**table, |(_, member)| member) {
-                "*" => self.path.clone(),
-                name => self.path.with_table(name),
-            };
-            Self { from: vec![table.clone()], path, ..self.clone() }
+    /// A sink for each of these tables, which are what `from` stands for.
+    pub fn for_each(&self, tables: Vec<String>) -> Result<Vec<Self>> {
+        if let Some(Persist { operation: Operation::Load(loading), .. }) = self.persist() {
+            loading.check(&tables)?;
+        }
+        let own = |table: String| Self {
+            path: self.path.with_table(crate::names::member(&table)),
+            from: vec![table],
+            ..self.clone()
         };
-        if self.records().is_some() { vec![self.clone()] } else { self.from.iter().map(own).collect() }
+        Ok(if self.records().is_some() { vec![self.clone()] } else { tables.into_iter().map(own).collect() })
     }
 
     pub fn records(&self) -> Option<&Records> {
         if let Body::Records(records) = &self.body { Some(records) } else { None }
     }
 
+    pub fn persist(&self) -> Option<&Persist> {
+        if let Body::Persist(persist) = &self.body { Some(persist) } else { None }
+    }
+
     fn format(&self) -> Result<&dyn Format> {
-        if let Body::Table(format) = &self.body { Ok(&**format) } else { Err(Error::failed(BUG)) }
+        match &self.body {
+            Body::Table(format) => Ok(&**format),
+            Body::Persist(_) => Ok(&parquet::STAGED),
+            Body::Records(_) => Err(Error::failed(BUG)),
+        }
     }
 
     fn ability(&self) -> Ability {
@@ -271,6 +338,9 @@ impl Sink {
     }
 
     pub fn target(&self, folder: &Path) -> Result<Target> {
+        if let Some(persist) = self.persist() {
+            return Ok(Target::Files(persist.location(self.table(), folder)?.files));
+        }
         match Target::new(&self.path, folder)? {
             Target::Stream(None) if self.mode.adds() => Err(Error::invalid("only a file can be added to")),
             target => Ok(target),
@@ -288,6 +358,7 @@ impl Sink {
     /// What `explain` says.
     pub fn describe(&self, writing: &Writing) -> String {
         let action = match (self.mode, writing.listing.files().next()) {
+            _ if self.persist().is_some() => "load into",
             (WriteMode::Append, Some(_)) => "append to",
             (mode, Some(_)) if mode.adds() => "rewrite",
             _ => "write",

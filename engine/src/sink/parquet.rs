@@ -29,7 +29,12 @@ const SHARED_ROWS: usize = 4096;
 pub(super) struct Parquet {
     #[serde(default)]
     compression: Compression,
+    /// Whether its files are a staged table's.
+    #[serde(skip)]
+    is_staged: bool,
 }
+
+pub(super) const STAGED: Parquet = Parquet { compression: Compression::Snappy, is_staged: true };
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -97,6 +102,7 @@ impl Format for Parquet {
     /// Parquet has no names for these, and other readers would see bare integers.
     fn stored_type(&self, data_type: DataType) -> DataType {
         match data_type {
+            _ if self.is_staged => crate::stage::stored_type(data_type),
             DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone),
             DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
             DataType::Date64 => DataType::Date32,

@@ -13,6 +13,7 @@ mod scan;
 mod shape;
 mod sorted;
 mod spools;
+mod stage;
 mod table;
 mod text;
 
@@ -37,6 +38,7 @@ pub(crate) use self::scan::{Scan, share};
 pub(crate) use self::sorted::Reading;
 use self::sorted::StoredOrder;
 pub(crate) use self::spools::Spools;
+pub(crate) use self::stage::{Stored, View};
 pub(crate) use self::table::Table;
 pub(crate) use self::text::Text;
 use crate::job::{Kinds, Options, Value};
@@ -50,6 +52,7 @@ pub(crate) const KINDS: Kinds<Source> = &[
     ("raw", |options| Source::new(options, |options, _| options.take::<raw::Raw>())),
     ("parquet", |options| Source::new(options, |_, _| Ok(parquet::Parquet))),
     ("records", |options| Source::new(options, records::options)),
+    ("stage", stage::options),
 ];
 
 const WHOLE_FILE: Range<u64> = 0..u64::MAX;
@@ -97,14 +100,22 @@ impl Source {
     }
 
     pub fn of_raw_file(file: InputPath) -> Self {
-        let (shared, format) = (SharedOptions::default(), Arc::new(raw::Raw::default()));
-        Self { paths: Vec::new(), shared, format, chosen: Some(vec![file]), usual_columns: None }
+        Self { chosen: Some(vec![file]), ..Self::of_format(Arc::new(raw::Raw::default())) }
+    }
+
+    pub fn of_stage(path: &str) -> Self {
+        Self::of_format(Arc::new(stage::Stage(path.into())))
+    }
+
+    /// For a format that finds its own files.
+    fn of_format(format: Arc<dyn Format>) -> Self {
+        Self { paths: Vec::new(), shared: SharedOptions::default(), format, chosen: None, usual_columns: None }
     }
 
     /// If it has several tables, each one's name and how it is opened.
-    pub fn members(&self, _folder: &Path) -> Result<Option<Vec<(String, Self)>>> {
+    pub fn members(&self, folder: &Path) -> Result<Option<Vec<(String, Self)>>> {
         let member = |(name, format)| (name, Self { format, usual_columns: None, ..self.clone() });
-        Ok(self.format.members().map(|members| members.into_iter().map(member).collect()))
+        Ok(self.format.members(folder)?.map(|members| members.into_iter().map(member).collect()))
     }
 
     pub fn reads_once(&self) -> bool {
@@ -145,12 +156,14 @@ struct Opened {
     notices: Vec<String>,
 }
 
+type Members = Vec<(String, Arc<dyn Format>)>;
+
 trait Format: Debug + Send + Sync {
     fn name(&self) -> &'static str;
 
-    /// The tables that each of its files has, if that is not just one.
-    fn members(&self) -> Option<Vec<(String, Arc<dyn Format>)>> {
-        None
+    /// Its tables, if it is not just one. Relative paths start at the folder.
+    fn members(&self, _: &Path) -> Result<Option<Members>> {
+        Ok(None)
     }
 
     /// Gives one file for each path, leaving out any that has no columns.

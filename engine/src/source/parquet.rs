@@ -1,8 +1,9 @@
 //! Parquet files: row groups are pruned by their statistics, and large ones are decoded in several parts at once.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{SchemaRef, TimeUnit};
 use datafusion::datasource::physical_plan::parquet::{
     Int96Coercer, ParquetAccessPlan, ParquetFileMetrics, RowGroupAccessPlanFilter,
@@ -13,6 +14,7 @@ use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::errors::ParquetError;
+use parquet::file::statistics::Statistics;
 
 use super::{Format, InputFile, InputPath, Opened, Opening, Request};
 use crate::parallel::{Morsel, Morsels, catch_panic};
@@ -25,9 +27,17 @@ const MORSEL_BYTES: usize = 16 << 20;
 #[derive(Debug)]
 pub(super) struct Parquet;
 
-struct File {
+pub(super) struct File {
     path: InputPath,
     metadata: ArrowReaderMetadata,
+}
+
+/// Some rows of a row group.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    group: usize,
+    first: usize,
+    pub rows: usize,
 }
 
 fn guarded<T>(path: &InputPath, work: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
@@ -54,16 +64,60 @@ impl Format for Parquet {
     }
 
     fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened> {
-        let files = opening.resources.pool.map(paths, |path| {
-            let path = path.decompressed(opening.spools)?;
-            let bytes = path.map()?.all();
-            Ok(Arc::new(File { metadata: guarded(&path, || load(&bytes))?, path }) as _)
-        })?;
+        let open = |path: InputPath| Ok(Arc::new(File::open(path.decompressed(opening.spools)?)?) as _);
+        let files = opening.resources.pool.map(paths, open)?;
         Ok(Opened { files, ..Opened::default() })
     }
 }
 
 impl File {
+    pub fn open(path: InputPath) -> Result<Self> {
+        let bytes = path.map()?.all();
+        Ok(Self { metadata: guarded(&path, || load(&bytes))?, path })
+    }
+
+    /// What each row group says of a column's values.
+    fn statistics(&self, name: &str) -> impl Iterator<Item = Option<&Statistics>> {
+        let leaf = self.metadata.parquet_schema().columns().iter().position(|column| column.name() == name);
+        self.metadata.metadata().row_groups().iter().map(move |group| group.column(leaf?).statistics())
+    }
+
+    /// For a column of 64-bit integers or times, if the file says.
+    pub fn range_of(&self, name: &str) -> Option<RangeInclusive<i64>> {
+        let ends = |known| {
+            if let Some(Statistics::Int64(known)) = known { Some((*known.min_opt()?, *known.max_opt()?)) } else { None }
+        };
+        let ends = self.statistics(name).map(|known| ends(known.cloned())).collect::<Option<Vec<_>>>()?;
+        Some(ends.iter().map(|ends| ends.0).min()?..=ends.iter().map(|ends| ends.1).max()?)
+    }
+
+    /// The row groups in which a column may be other than null.
+    pub fn parts_with_values(&self, name: &str) -> Vec<Part> {
+        let groups = self.metadata.metadata().row_groups().iter().zip(self.statistics(name)).enumerate();
+        let groups = groups
+            .filter(|(_, (group, known))| known.and_then(Statistics::null_count_opt) != Some(group.num_rows() as u64));
+        groups
+            .map(|(group, (own, _))| Part { group, first: 0, rows: own.num_rows() as usize })
+            .filter(|part| part.rows > 0)
+            .collect()
+    }
+
+    pub fn read_named(&self, names: &[&str], part: Part) -> Result<Vec<ArrayRef>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (schema, bytes) = (self.metadata.schema(), self.path.map()?.all());
+        guarded(&self.path, || {
+            let places = names.iter().map(|name| schema.index_of(name)).collect::<Result<Vec<_>, _>>()?;
+            let batch = self.read(bytes, ProjectionMask::roots(self.metadata.parquet_schema(), places), part)?;
+            names.iter().map(|name| Ok(batch.column(batch.schema().index_of(name)?).clone())).collect()
+        })
+    }
+
+    pub fn parts(&self, request: &Request) -> Result<Vec<Part>> {
+        guarded(&self.path, || Ok(self.parts_for(request)))
+    }
+
     /// The row groups in which a row may pass the filter.
     fn row_groups(&self, filter: Option<&Arc<dyn PhysicalExpr>>) -> Vec<usize> {
         let (schema, groups) = (self.metadata.schema(), self.metadata.metadata().row_groups());
@@ -82,8 +136,7 @@ impl File {
         kept.row_group_indexes().collect()
     }
 
-    /// The row group, first row and number of rows of each part to read.
-    fn parts(&self, request: &Request) -> Vec<(usize, usize, usize)> {
+    fn parts_for(&self, request: &Request) -> Vec<Part> {
         let (leaves, mut parts) = (self.metadata.parquet_schema(), Vec::new());
         for index in self.row_groups(request.filter.as_ref()) {
             let group = self.metadata.metadata().row_group(index);
@@ -103,7 +156,11 @@ impl File {
             let count = bytes.div_ceil(MORSEL_BYTES).max(rows.div_ceil(MORSEL_ROWS)).clamp(1, 1 << 20);
             let step = rows.div_ceil(count).max(1);
             if request.bytes.contains(&start) {
-                parts.extend((0..rows).step_by(step).map(|first| (index, first, step.min(rows - first))));
+                parts.extend((0..rows).step_by(step).map(|first| Part {
+                    group: index,
+                    first,
+                    rows: step.min(rows - first),
+                }));
             }
         }
         parts
@@ -113,7 +170,7 @@ impl File {
         &self,
         bytes: bytes::Bytes,
         columns: ProjectionMask,
-        (group, first, rows): (usize, usize, usize),
+        Part { group, first, rows }: Part,
     ) -> Result<RecordBatch, ParquetError> {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone());
         let builder = builder.with_row_groups(vec![group]).with_projection(columns).with_batch_size(rows);
@@ -146,7 +203,7 @@ impl InputFile for File {
     }
 
     fn morsels(self: Arc<Self>, request: Request) -> Result<Morsels> {
-        let (bytes, parts) = (self.path.map()?.all(), guarded(&self.path, || Ok(self.parts(&request)))?);
+        let (bytes, parts) = (self.path.map()?.all(), self.parts(&request)?);
         let columns = ProjectionMask::roots(self.metadata.parquet_schema(), request.columns);
         Ok(Box::new(parts.into_iter().map(move |part| -> Morsel {
             let (file, bytes, columns) = (self.clone(), bytes.clone(), columns.clone());

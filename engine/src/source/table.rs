@@ -231,7 +231,7 @@ impl Table {
             .iter()
             .map(|&column| (column, place(column).and_then(|place| wanted.binary_search(&place).ok())))
             .collect();
-        let filter = filter.and_then(|filter| self.filter_for(filter, &file.schema(), place));
+        let filter = filter.and_then(|filter| filter_for(filter, &self.schema, &file.schema(), place));
         let morsels = or_failure(file.clone().morsels(Request { columns: wanted, bytes, filter }));
 
         let schema = Arc::new(Schema::new(
@@ -255,30 +255,30 @@ impl Table {
             })
         }))
     }
+}
 
-    /// The terms of a filter that mean the same on one file's own columns.
-    fn filter_for(
-        &self,
-        filter: &Arc<dyn PhysicalExpr>,
-        file: &Schema,
-        place: impl Fn(usize) -> Option<usize>,
-    ) -> Option<Arc<dyn PhysicalExpr>> {
-        let own = |column: &Column| {
-            let place = place(column.index())
-                .filter(|&place| file.field(place).data_type() == self.schema.field(column.index()).data_type())?;
-            Some(Column::new(file.field(place).name(), place))
-        };
-        let terms = split_conjunction(filter)
-            .into_iter()
-            .filter(|term| collect_columns(term).iter().all(|column| own(column).is_some()));
-        conjunction_opt(terms.filter_map(|term| {
-            let replaced = term.clone().transform_up(|expr| {
-                Ok(expr
-                    .downcast_ref::<Column>()
-                    .and_then(own)
-                    .map_or_else(|| Transformed::no(expr.clone()), |column| Transformed::yes(Arc::new(column) as _)))
-            });
-            replaced.data().ok()
-        }))
-    }
+/// The terms of a filter that mean the same on one file's own columns.
+pub(super) fn filter_for(
+    filter: &Arc<dyn PhysicalExpr>,
+    table: &Schema,
+    file: &Schema,
+    place: impl Fn(usize) -> Option<usize>,
+) -> Option<Arc<dyn PhysicalExpr>> {
+    let own = |column: &Column| {
+        let place = place(column.index())
+            .filter(|&place| file.field(place).data_type() == table.field(column.index()).data_type())?;
+        Some(Column::new(file.field(place).name(), place))
+    };
+    let terms = split_conjunction(filter)
+        .into_iter()
+        .filter(|term| collect_columns(term).iter().all(|column| own(column).is_some()));
+    conjunction_opt(terms.filter_map(|term| {
+        let replaced = term.clone().transform_up(|expr| {
+            Ok(expr
+                .downcast_ref::<Column>()
+                .and_then(own)
+                .map_or_else(|| Transformed::no(expr.clone()), |column| Transformed::yes(Arc::new(column) as _)))
+        });
+        replaced.data().ok()
+    }))
 }

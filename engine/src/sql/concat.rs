@@ -19,6 +19,11 @@ pub(crate) struct ConcatExec {
     properties: Arc<PlanProperties>,
 }
 
+/// The rows of each plan in turn.
+pub(crate) fn concatenation(mut plans: Vec<super::Plan>, schema: SchemaRef) -> super::Plan {
+    if plans.len() == 1 { plans.remove(0) } else { Arc::new(ConcatExec::new(plans, schema)) }
+}
+
 impl ConcatExec {
     pub fn new(inputs: Vec<Arc<dyn ExecutionPlan>>, schema: SchemaRef) -> Self {
         Self { inputs, properties: partitions(1, EquivalenceProperties::new(schema)) }

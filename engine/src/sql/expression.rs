@@ -16,7 +16,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::aggregate::{AggregateFunctionExpr, LoweredAggregateBuilder};
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
-use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -47,6 +47,45 @@ pub(crate) fn parse_expression(sql: &str, params: &Params) -> Result<ast::Expr> 
     bind(&mut expr, params).map(|()| expr)
 }
 
+/// Gives `replace` each part of an expression, from the outside in. What it replaces is not looked into.
+pub(crate) fn rewrite(
+    sql: &ast::Expr,
+    replace: impl FnMut(&ast::Expr) -> Result<Option<ast::Expr>>,
+) -> Result<ast::Expr> {
+    /// With how deep it is inside a replacement.
+    struct Rewriter<F>(F, usize);
+    impl<F: FnMut(&ast::Expr) -> Result<Option<ast::Expr>>> VisitorMut for Rewriter<F> {
+        type Break = Error;
+
+        fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
+            match if self.1 > 0 { Ok(Some(expr.clone())) } else { self.0(expr) } {
+                Ok(Some(new)) => (*expr, self.1) = (new, self.1 + 1),
+                Ok(None) => {}
+                Err(error) => return ControlFlow::Break(error),
+            }
+            ControlFlow::Continue(())
+        }
+
+        fn post_visit_expr(&mut self, _: &mut ast::Expr) -> ControlFlow<Error> {
+            self.1 = self.1.saturating_sub(1);
+            ControlFlow::Continue(())
+        }
+    }
+    let mut sql = sql.clone();
+    sql.visit(&mut Rewriter(replace, 0)).break_value().map_or(Ok(sql), Err)
+}
+
+/// The table that a name gives, if it does, and its column.
+pub(crate) fn name_in(sql: &ast::Expr) -> Option<(Option<&str>, &str)> {
+    match sql {
+        ast::Expr::Identifier(name) => Some((None, &name.value)),
+        ast::Expr::CompoundIdentifier(parts) => {
+            parts.last_chunk().map(|[record, name]| (Some(&*record.value), &*name.value))
+        }
+        _ => None,
+    }
+}
+
 pub(crate) struct Aggregation {
     function: Arc<AggregateFunctionExpr>,
     filter: Option<Arc<dyn PhysicalExpr>>,
@@ -58,6 +97,28 @@ pub(crate) struct Aggregation {
 impl Session {
     pub fn is_aggregate(&self, call: &ast::Function) -> bool {
         self.state.aggregate_functions().contains_key(&names::fold(&call.name.to_string()))
+    }
+
+    /// A condition on the rows of a plan. Unknown counts as false.
+    pub fn condition(&self, sql: &ast::Expr, rows: &LogicalPlan) -> Result<Expr> {
+        let schema = rows.schema();
+        let expr = rewrite(sql, |part| {
+            let Some((_, name)) = name_in(part) else { return Ok(None) };
+            let column = names::find("column", names::of(schema.as_arrow()), name)?;
+            Ok(Some(match crate::source::is_blank(rows, column) {
+                true => ast::Expr::value(ast::Value::Null),
+                false => ast::Expr::Identifier(ast::Ident::with_quote('"', schema.field(column).name())),
+            }))
+        })?;
+        let expr = self.state.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr, alias: None }, schema)?;
+        match expr.get_type(schema)? {
+            DataType::Boolean | DataType::Null => Ok(expr.is_true()),
+            other => {
+                let message =
+                    format!("expected a condition, and {sql} is {}", rawflow_formats::text::type_name(&other));
+                Err(Error { depends_on_types: true, ..Error::invalid(message) })
+            }
+        }
     }
 
     /// Gives the expression the types and the checks that it would have in a query.

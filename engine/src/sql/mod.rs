@@ -18,7 +18,8 @@ mod unknown;
 mod using;
 
 pub(crate) use bundle::bundle;
-pub(crate) use expression::{Aggregation, parse_expression};
+pub(crate) use concat::concatenation;
+pub(crate) use expression::{Aggregation, name_in, parse_expression, rewrite};
 pub(crate) use hash_join::BudgetedJoinExec;
 pub(crate) use plan::{Plan, batches, fed, is_join, limited, partitions, record_stream, visit_each};
 pub(crate) use query::{Query, Relation};

@@ -22,6 +22,7 @@ pub(crate) enum Step {
         query: Query,
         message: Option<String>,
     },
+    Report(crate::stage::Report),
     /// Works on tables, each given with the option that names it.
     Over {
         tables: Vec<(&'static str, String)>,

@@ -9,8 +9,13 @@ pub(super) fn status(error: &Error) -> Option<u16> {
 
 /// Whether it is certain that the request changed nothing.
 pub(super) fn is_refusal(error: &Error) -> bool {
-    matches!(error, Error::NotFound { .. } | Error::PermissionDenied { .. } | Error::Unauthenticated { .. })
-        || status(error).is_some_and(|status| status < 500)
+    matches!(
+        error,
+        Error::NotFound { .. }
+            | Error::AlreadyExists { .. }
+            | Error::PermissionDenied { .. }
+            | Error::Unauthenticated { .. }
+    ) || status(error).is_some_and(|status| status < 500)
 }
 
 /// A URL without its query, which may be a signature, and without a password.
@@ -21,8 +26,8 @@ fn bare_url(word: &str) -> String {
     format!("{scheme}://{}", &rest[rest[..host_ends].rfind('@').map_or(0, |at| at + 1)..])
 }
 
-pub(super) fn without_secrets(error: &Error) -> String {
-    let cause = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
+pub(crate) fn without_secrets(error: &(dyn std::error::Error + 'static)) -> String {
+    let cause = std::iter::successors(Some(error), |error| error.source()).last();
     let mut said = match cause.map(ToString::to_string).filter(|cause| !error.to_string().contains(cause)) {
         Some(cause) => format!("{error}: {cause}"),
         None => error.to_string(),

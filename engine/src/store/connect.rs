@@ -17,7 +17,7 @@ use crate::{Error, Result, litter};
 const TIMEOUT: &str = "10 minutes";
 
 /// Runs requests to their end, from any thread. Planning runs inside the engine's runtime, and so cannot wait for that.
-pub(super) fn block_on<T: Send>(requests: impl Future<Output = Result<T>> + Send) -> Result<T> {
+pub(crate) fn block_on<T: Send>(requests: impl Future<Output = Result<T>> + Send) -> Result<T> {
     static RUNTIME: LazyLock<std::io::Result<tokio::runtime::Runtime>> =
         LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build());
     let _inside = RUNTIME.as_ref().map_err(Error::from_io)?.enter();
@@ -25,7 +25,7 @@ pub(super) fn block_on<T: Send>(requests: impl Future<Output = Result<T>> + Send
 }
 
 /// Gives up as soon as the process is being stopped.
-pub(super) async fn unless_abandoned<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn unless_abandoned<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
     with_grace(Duration::ZERO, requests).await
 }
 

@@ -11,7 +11,9 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
-use self::connect::{block_on, client, unless_abandoned};
+pub(crate) use self::answer::without_secrets;
+use self::connect::client;
+pub(crate) use self::connect::{block_on, unless_abandoned};
 pub(crate) use self::transfer::{Uploads, delete, download};
 use crate::{Error, Result};
 
@@ -122,6 +124,20 @@ impl Url {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(self.failure("reach", &error)),
         }
+    }
+
+    /// A store whose root is this folder.
+    pub fn as_root(&self) -> Result<std::sync::Arc<dyn object_store::ObjectStore>> {
+        Ok(std::sync::Arc::new(object_store::prefix::PrefixStore::new(client(self)?, self.path()?)))
+    }
+
+    /// The names of the folders in this one.
+    pub fn folders(&self) -> Result<Vec<String>> {
+        let (store, path) = (client(self)?, self.path()?);
+        let found = block_on(unless_abandoned(async {
+            store.list_with_delimiter(Some(&path)).await.map_err(|error| self.failure("list", &error))
+        }))?;
+        Ok(found.common_prefixes.iter().filter_map(|folder| Some(folder.filename()?.into())).collect())
     }
 
     /// The objects in this folder by name, with those in its subfolders if `is_deep`.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::{GetOptions, MultipartUpload, ObjectStoreExt};
+use object_store::{GetOptions, MultipartUpload, ObjectStoreExt, PutMode};
 use parking_lot::Mutex;
 
 use super::connect::{block_on, client, unless_abandoned, with_grace};
@@ -76,6 +76,8 @@ fn contents(path: &Path) -> Result<Bytes> {
 struct Upload {
     url: Url,
     path: PathBuf,
+    /// Whether it must not replace an object.
+    is_exclusive: bool,
     /// For a large file, whose parts have been sent.
     multipart: Option<Box<dyn MultipartUpload>>,
 }
@@ -93,7 +95,7 @@ impl Upload {
         let (url, unreadable) = (&self.url, |error| Error::io("read", &self.path, &error));
         let (store, key, length) = (client(url)?, url.path()?, self.path.metadata().map_err(unreadable)?.len());
         let size = PART_BYTES.max(length.div_ceil(MOST_PARTS)) as usize;
-        if length <= size as u64 {
+        if length <= size as u64 || self.is_exclusive {
             return Ok(());
         }
         let (bytes, failed) = (contents(&self.path)?, |error| url.failure("write", &error));
@@ -105,10 +107,26 @@ impl Upload {
         unless_abandoned(sent.map_err(failed).try_collect()).await
     }
 
+    async fn create(&mut self) -> Result<object_store::Result<()>> {
+        let (store, key, bytes) = (client(&self.url)?, self.url.path()?, contents(&self.path)?);
+        Ok(match store.put_opts(&key, bytes.clone().into(), PutMode::Create.into()).await {
+            // A request that was sent again finds what it wrote the first time.
+            Err(taken @ object_store::Error::AlreadyExists { .. }) => {
+                match async { store.get(&key).await?.bytes().await }.await {
+                    Ok(found) if found == bytes => Ok(()),
+                    Ok(_) | Err(object_store::Error::NotFound { .. }) => Err(taken),
+                    Err(error) => return Err(self.url.failure("read", &error)),
+                }
+            }
+            outcome => outcome.map(drop),
+        })
+    }
+
     /// The outer error is ours, and the inner one the store's.
     async fn complete(&mut self) -> Result<object_store::Result<()>> {
         let outcome = match &mut self.multipart {
             Some(upload) => upload.complete().await,
+            None if self.is_exclusive => return self.create().await,
             None => client(&self.url)?.put(&self.url.path()?, contents(&self.path)?.into()).await,
         };
         Ok(outcome.map(|_| self.multipart = None))
@@ -116,9 +134,14 @@ impl Upload {
 }
 
 impl Uploads {
-    /// Sends the parts of the large files, which no reader sees yet.
-    pub fn prepare(files: Vec<(PathBuf, Url)>) -> Result<Self> {
-        let files = files.into_iter().map(|(path, url)| Upload { url, path, multipart: None }).collect();
+    /// Sends the parts of the large files, which no reader sees yet. Each file says whether it is exclusive.
+    pub fn prepare(mut files: Vec<(PathBuf, Url, bool)>) -> Result<Self> {
+        // A race is then lost before anything has changed.
+        files.sort_by_key(|(.., is_exclusive)| !is_exclusive);
+        let files = files
+            .into_iter()
+            .map(|(path, url, is_exclusive)| Upload { url, path, is_exclusive, multipart: None })
+            .collect();
         let mut uploads = Self { files, has_changed: false };
         uploads.files.iter_mut().try_for_each(|file| block_on(file.send_parts()))?;
         Ok(uploads)
@@ -131,7 +154,10 @@ impl Uploads {
             let before = std::mem::replace(&mut *has_changed.lock(), true);
             upload.complete().await?.map_err(|error| {
                 *has_changed.lock() = before || !super::answer::is_refusal(&error);
-                upload.url.failure("write", &error)
+                match error {
+                    object_store::Error::AlreadyExists { .. } => Error::lost_race(&upload.url),
+                    error => upload.url.failure("write", &error),
+                }
             })?;
             std::fs::remove_file(&upload.path).map_err(|error| Error::io("remove", &upload.path, &error))
         };

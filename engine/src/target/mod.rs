@@ -39,6 +39,13 @@ pub(crate) enum Target {
     Files(Files),
 }
 
+/// Whether a text can be a file's name as it is.
+pub(crate) fn is_plain_name(text: &str) -> bool {
+    let mut name = String::new();
+    field::push_encoded(&mut name, Some(text));
+    name == text
+}
+
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -83,6 +90,25 @@ impl Files {
             given: given.display().to_string(),
             is_one: true,
         }
+    }
+
+    /// A folder or a URL, whose files are yet to be [named](Self::named). A relative path starts at `base`.
+    pub fn of_folder(path: &str, base: &Path) -> Result<Self> {
+        let (folder, given) = match Url::parse(path)? {
+            Some(url) => {
+                let url = if url.key.is_empty() || url.key.ends_with('/') { url } else { url.join("/") };
+                (Folder::Remote(url.clone()), url.to_string())
+            }
+            None => (
+                Folder::Local(resolved(&Path::new(".").join(base).join(path))),
+                base.join(path).join("").display().to_string(),
+            ),
+        };
+        Ok(Self { folder, template: Template::of_name(""), given, is_one: false })
+    }
+
+    pub fn named(&self, name: &str) -> Self {
+        Self { template: Template::of_name(name), ..self.clone() }
     }
 
     /// One of its files, as messages name it.

@@ -69,9 +69,9 @@ impl Format for Records {
         "records"
     }
 
-    fn members(&self) -> Option<Vec<(String, Arc<dyn Format>)>> {
+    fn members(&self, _: &std::path::Path) -> Result<Option<super::Members>> {
         let member = |record: usize| (self.spec.name(record).into(), Arc::new(Self { record, ..self.clone() }) as _);
-        (self.record == FILE).then(|| (FILE + 1..self.spec.records.len()).map(member).collect())
+        Ok((self.record == FILE).then(|| (FILE + 1..self.spec.records.len()).map(member).collect()))
     }
 
     fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened> {

@@ -1,0 +1,159 @@
+//! The commit that makes an operation's files a part of its table.
+
+use std::sync::Arc;
+
+use deltalake_core::kernel::{Action as DeltaAction, Add, Remove};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::log::{Entry, Event, State};
+use super::place::LOG;
+use super::{Snapshot, schema};
+use crate::publish::{Change, Stage};
+use crate::target::{Files, Template};
+use crate::{Error, Result};
+
+const FILE_ROWS: u64 = 1 << 23;
+const CHECKPOINT_INTERVAL: u64 = 25;
+
+/// What an operation comes to, once its rows are written.
+pub(super) struct Outcome {
+    /// `None` if the table stays as it is.
+    pub entry: Option<(Event, State)>,
+    pub summary: String,
+}
+
+pub(crate) struct Pending {
+    pub(super) snapshot: Arc<Snapshot>,
+    /// The actions that change the table's definition.
+    pub(super) redefinition: Vec<Value>,
+    pub(super) removed: Vec<(String, u64)>,
+    /// Files of an earlier version that come back.
+    pub(super) restored: Vec<(String, u64)>,
+    /// Whether all files that are not in the new version go for good.
+    pub(super) erases: bool,
+    conclude: Box<dyn Fn() -> Result<Outcome> + Send + Sync>,
+    /// The names of the new version's files, once its commit has been staged.
+    committed: Mutex<Option<Vec<String>>>,
+}
+
+impl Pending {
+    pub(super) fn new(snapshot: Arc<Snapshot>, conclude: impl Fn() -> Result<Outcome> + Send + Sync + 'static) -> Self {
+        let (removed, restored, conclude) = (Vec::new(), Vec::new(), Box::new(conclude));
+        Self {
+            snapshot,
+            redefinition: Vec::new(),
+            removed,
+            restored,
+            erases: false,
+            conclude,
+            committed: Mutex::default(),
+        }
+    }
+
+    pub fn target(&self) -> &Files {
+        &self.snapshot.location.files
+    }
+
+    /// The names of its files, and the most rows in each. They start with the version, and are no other run's.
+    pub fn files(&self) -> Result<(Template, u64)> {
+        let name = self.snapshot.location.path_of(&format!(
+            "{:010}-{}",
+            self.snapshot.next_version(),
+            uuid::Uuid::new_v4().simple()
+        ));
+        Ok((Template::parse(&format!("{}-{{#:5}}.parquet", name.replace('{', "{{").replace('}', "}}")))?, FILE_ROWS))
+    }
+
+    fn text(&self, event: Event, state: State, added: &[(String, u64, Option<u64>)]) -> Result<Vec<u8>> {
+        let now = chrono::Utc::now().timestamp_millis();
+        let (operation, data_change) = match event {
+            Event::Load(_) => ("WRITE", true),
+            Event::Undo => ("RESTORE", true),
+            Event::Compact => ("OPTIMIZE", false),
+            Event::Purge { .. } => ("DELETE", true),
+        };
+        let info = json!({ "commitInfo": {
+            "timestamp": now,
+            "operation": operation,
+            "operationParameters": {},
+            "engineInfo": concat!("rawflow/", env!("CARGO_PKG_VERSION")),
+            // No two runs write the same bytes, so a run can tell its own commit from another's.
+            "txnId": uuid::Uuid::new_v4().to_string(),
+            "rawflow": Entry { version: schema::VERSION, event, state },
+        }});
+        let remove = |(path, size): &(String, u64)| {
+            let (path, size) = (path.clone(), Some(*size as i64));
+            DeltaAction::Remove(Remove { path, size, data_change, deletion_timestamp: Some(now), ..Remove::default() })
+        };
+        // The log is never erased, so it holds no least and greatest values.
+        let add = |(path, size, rows): &(String, u64, Option<u64>)| {
+            let stats = rows.map(|rows| json!({ "numRecords": rows }).to_string());
+            DeltaAction::Add(Add {
+                path: path.clone(),
+                size: *size as i64,
+                modification_time: now,
+                data_change,
+                stats,
+                ..Add::default()
+            })
+        };
+        let files = self.removed.iter().map(remove).chain(added.iter().map(add)).map(|action| json!(action));
+        let actions = [info].into_iter().chain(self.redefinition.iter().cloned()).chain(files);
+        actions
+            .map(|action| serde_json::to_string(&action).map(|line| line + "\n"))
+            .collect::<Result<String, _>>()
+            .map(String::into_bytes)
+            .map_err(Error::failed)
+    }
+
+    /// Adds the commit to the run's outputs, after `rows` have been written to `stage`. Returns a line for the summary.
+    pub fn stage(&self, stage: &Arc<Stage>, rows: u64) -> Result<String> {
+        let (Outcome { entry, summary }, location) = ((self.conclude)()?, &self.snapshot.location);
+        let written = stage.turn_into_parts(entry.is_some() && rows > 0);
+        let Some((event, state)) = entry else { return Ok(summary) };
+        let new = written.iter().zip(0..).map(|((name, size), number)| {
+            (name[location.name.len() + 1..].to_owned(), *size, Some(FILE_ROWS.min(rows - number * FILE_ROWS)))
+        });
+        let added = Vec::from_iter(self.restored.iter().map(|(name, size)| (name.clone(), *size, None)).chain(new));
+        let name = location.path_of(&format!("{LOG}/{:020}.json", self.snapshot.next_version()));
+        let mut output = stage.create(Change::exclusive(&name), location.files.shown(&name))?;
+        output.write([&self.text(event, state, &added)?[..]])?;
+        output.finish()?;
+        *self.committed.lock() = Some(added.into_iter().map(|(name, ..)| name).collect());
+        Ok(summary)
+    }
+
+    /// Removes the files that runs which lost the race for this version have left, or with `erases` all that are not in it.
+    fn sweep(&self, kept: &[String]) -> Result<()> {
+        let (location, version) = (&self.snapshot.location, self.snapshot.next_version());
+        let is_left_over = |name: &String| match name.split_once('-').and_then(|(start, _)| start.parse::<u64>().ok()) {
+            _ if !name.ends_with(".parquet") || kept.contains(name) => false,
+            // A later one may be on its way into the table.
+            Some(own) => own == version || (self.erases && own < version),
+            None => self.erases,
+        };
+        location.remove(&Vec::from_iter(location.list("")?.into_iter().filter(is_left_over)))
+    }
+
+    /// After the run has published. Only an erasure that fails is an error, since the commit stands without the rest.
+    pub fn tidy(&self, log: crate::Log) -> Result<()> {
+        let (Some(kept), location, version) =
+            (self.committed.lock().take(), &self.snapshot.location, self.snapshot.next_version())
+        else {
+            return Ok(());
+        };
+        let swept = self.sweep(&kept);
+        if self.erases {
+            swept.clone().map_err(|error| {
+                error.context("the rows have left the views, but not the old files").help("run the purge again")
+            })?;
+        }
+        let summed_up = (version > 0 && version % CHECKPOINT_INTERVAL == 0).then(|| {
+            Snapshot::checkpoint(location)?;
+            location.sync(&[format!("{LOG}/{version:020}.checkpoint.parquet"), format!("{LOG}/_last_checkpoint")])
+        });
+        swept.and(summed_up.unwrap_or(Ok(()))).err().into_iter().for_each(|error| log.notice(error.message));
+        Ok(())
+    }
+}
