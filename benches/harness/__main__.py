@@ -32,12 +32,12 @@ def main() -> int:
         Rawflow(rawflow_binary()) if name == RAWFLOW else Peer(name, options.limit) for name in options.contenders
     ]
     rows = []
-    with tempfile.TemporaryDirectory(dir=cache, prefix="run-") as scratch:
-        for (workload, name), files in zip(cases, inputs, strict=True):
-            print(f"{workload.name} on {name}", file=sys.stderr)
+    for (workload, name), files in zip(cases, inputs, strict=True):
+        print(f"{workload.name} on {name}", file=sys.stderr)
+        with tempfile.TemporaryDirectory(dir=cache, prefix="run-") as scratch:
             row = measure(workload, files, contenders, options.runs, Path(scratch) / "out")
-            if row.results:
-                rows.append(row)
+        if row.results:
+            rows.append(row)
     print(render(rows, contenders, options.scale, options.runs))
     return int(any(row.results[name].problem for row in rows for name in (RAWFLOW, BASELINE) if name in row.results))
 

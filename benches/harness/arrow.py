@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from harness.sets import MONEY, MONEY_SUM, DataSet
 
+BATCH_ROWS = 65_536
 TYPES = {
     "bigint": pa.int64(),
     "boolean": pa.bool_(),
@@ -26,3 +27,9 @@ def schema_of(data: DataSet) -> pa.Schema:
 def read_raw(path: Path) -> pa.Table:
     """Maps an Arrow IPC file without copying it."""
     return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+
+
+def write_raw(path: Path, table: pa.Table) -> None:
+    with pa.ipc.new_file(path, table.schema) as writer:
+        for start in range(0, len(table), BATCH_ROWS):
+            writer.write_table(table.slice(start, BATCH_ROWS).combine_chunks())

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from harness.arrow import BATCH_ROWS
 from harness.check import Disagreement
-from harness.generate import BATCH_ROWS
 
 CHILD_BYTES = 100
 PARENT_BYTES = 40

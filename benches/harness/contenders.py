@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from harness.commands import PEER_COMMAND, RAWFLOW
+from harness.commands import PEER_COMMAND, RAWFLOW, watch
 from harness.jobs import write_job
 from harness.sets import Inputs
 from harness.workloads import Workload
@@ -24,6 +26,8 @@ class Form:
     """Whether the command prints its own seconds, to leave out Python's start and imports."""
     limit: float | None = None
     """The seconds after which the command ends by SIGALRM."""
+    setup: Callable[[], object] | None = None
+    """Called once, untimed. Every run starts with a fresh copy of what it leaves in the folder of the outputs."""
 
 
 class Contender(Protocol):
@@ -42,7 +46,9 @@ class Rawflow:
 
     def forms(self, workload: Workload, inputs: Inputs, out: Path) -> list[Form]:
         job = write_job(out.parent, workload.job(inputs, *(out / name for name in workload.outputs)), workload.name)
-        return [Form(self.name, workload.name, (self._binary, "run", str(job), "--quiet"), times_itself=False)]
+        command = (self._binary, "run", str(job), "--quiet")
+        setup = partial(workload.setup, inputs, out) if workload.setup else None
+        return [Form(self.name, workload.name, command, times_itself=False, setup=setup)]
 
 
 class Peer:
@@ -52,6 +58,7 @@ class Peer:
         self.version: str = description["version"]
         self._limit = limit
         self._forms: dict[str, list[str]] = description["forms"]
+        self._setups: dict[str, str] = description["setups"]
 
     def forms(self, workload: Workload, inputs: Inputs, out: Path) -> list[Form]:
         arguments = (
@@ -61,10 +68,16 @@ class Peer:
             str(inputs.folder),
             *(str(out / name) for name in workload.outputs),
         )
-        return [
-            Form(self.name, form, (*PEER_COMMAND, self.name, form, *arguments), times_itself=True, limit=self._limit)
-            for form in self._forms.get(workload.name, [])
-        ]
+
+        def form(name: str) -> Form:
+            setup = None
+            if name in self._setups:
+                first = (*PEER_COMMAND, self.name, self._setups[name], *arguments)
+                setup = partial(watch, first, "time", limit=self._limit)
+            command = (*PEER_COMMAND, self.name, name, *arguments)
+            return Form(self.name, name, command, times_itself=True, limit=self._limit, setup=setup)
+
+        return [form(name) for name in self._forms.get(workload.name, [])]
 
 
 def _ask(*command: str) -> str:

@@ -19,7 +19,7 @@ def heavy_date(lineitem: pa.Table) -> pa.Table:
     """Nine rows in ten, all through the file, ship on one day."""
     dates = lineitem["l_shipdate"]
     heavy = np.random.default_rng(SEED).random(len(dates)) < 0.9
-    return _with(lineitem, l_shipdate=pc.if_else(heavy, dates[0], dates))
+    return with_columns(lineitem, l_shipdate=pc.if_else(heavy, dates[0], dates))
 
 
 def heavy_order(lineitem: pa.Table) -> pa.Table:
@@ -28,12 +28,12 @@ def heavy_order(lineitem: pa.Table) -> pa.Table:
     start, count = len(keys) // 4, len(keys) // 2
     keys[start : start + count] = keys[start]
     lines[start : start + count] = lines[start] + np.arange(count)
-    return _with(lineitem, l_orderkey=keys, l_linenumber=lines)
+    return with_columns(lineitem, l_orderkey=keys, l_linenumber=lines)
 
 
 def with_suppliers(lineitem: pa.Table, count: int) -> pa.Table:
     """Each row gets one of so many suppliers, at random."""
-    return _with(lineitem, l_suppkey=np.random.default_rng(SEED).integers(1, count + 1, len(lineitem)))
+    return with_columns(lineitem, l_suppkey=np.random.default_rng(SEED).integers(1, count + 1, len(lineitem)))
 
 
 def accounts(rows: pa.Table) -> pa.Table:
@@ -46,12 +46,12 @@ def by_account(rows: pa.Table) -> pa.Table:
     """The mixed rows with new account ids, which repeat and ascend. As many are null as before, and those come last."""
     ids = np.sort(np.random.default_rng(SEED).integers(1, _account_count(rows) + 1, len(rows)))
     nulls = np.arange(len(rows)) >= len(rows) - rows["account_id"].null_count
-    return _with(rows, account_id=pa.array(ids, mask=nulls))
+    return with_columns(rows, account_id=pa.array(ids, mask=nulls))
 
 
 def _account_count(rows: pa.Table) -> int:
     return max(1, len(rows) // ROWS_PER_ACCOUNT)
 
 
-def _with(table: pa.Table, **columns: object) -> pa.Table:
+def with_columns(table: pa.Table, **columns: object) -> pa.Table:
     return pa.table({name: columns.get(name, table[name]) for name in table.column_names}, table.schema)

@@ -14,17 +14,17 @@ import pyarrow as pa
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from harness import derive, mixed, record_files, text
-from harness.arrow import read_raw, schema_of
+from harness import derive, mixed, record_files, snapshots, text
+from harness.arrow import BATCH_ROWS, read_raw, schema_of, write_raw
 from harness.cache import cached
 from harness.layouts import TEXT_FILE, VARIANTS, layout_of
+from harness.loads import SECOND
 from harness.ordering import raw_files
 from harness.partitions import FEW_KEYS, MANY_KEYS
 from harness.sets import ORDERS, DataSet, Inputs
 
 REVISION = 1
 """Part of each cached folder's name: raise it when a generator's output changes."""
-BATCH_ROWS = 65_536
 ROW_GROUP_ROWS = 2 * BATCH_ROWS
 MIXED_ROWS = 1_560_000
 SMALL_ROWS = 1_000
@@ -51,11 +51,11 @@ def prepare(data: DataSet, workload: str, cache: Path, scale: float) -> Inputs:
 def _raw_files(inputs: Inputs) -> list[str]:
     if inputs.workload in VARIANTS:
         return [layout_of(inputs).parent.file, layout_of(inputs).child.file]
-    return raw_files(inputs)
+    return [SECOND] if inputs.workload == "persist" else raw_files(inputs)
 
 
 def _derive(name: str, inputs: Inputs, scale: float, path: Path) -> None:
-    _write_raw(path, DERIVED[name](inputs, scale))
+    write_raw(path, DERIVED[name](inputs, scale))
 
 
 def _tpch(table: str, data: DataSet, scale: float, path: Path) -> pa.Table:
@@ -79,14 +79,8 @@ def _mixed(inputs: Inputs, rows: int) -> pa.Table:
     return table
 
 
-def _write_raw(path: Path, table: pa.Table) -> None:
-    with pa.ipc.new_file(path, table.schema) as writer:
-        for start in range(0, len(table), BATCH_ROWS):
-            writer.write_table(table.slice(start, BATCH_ROWS).combine_chunks())
-
-
 def _write_binary(inputs: Inputs, table: pa.Table) -> None:
-    _write_raw(inputs.raw, table)
+    write_raw(inputs.raw, table)
     pq.write_table(table, inputs.parquet, row_group_size=ROW_GROUP_ROWS, compression="snappy")
 
 
@@ -99,6 +93,7 @@ GENERATORS: dict[str, Callable[[Inputs, float], pa.Table]] = {
 
 TEXTS: dict[str, tuple[str, Callable[[Inputs, Path], None]]] = {
     "multirecord_read": (TEXT_FILE, record_files.write),
+    "persist": (f"{SECOND}.csv", lambda inputs, path: text.write_csv(path, read_raw(inputs.raw_named(SECOND)))),
 }
 """For each workload that reads a text file of its own, that file's name and a function that writes it."""
 
@@ -112,5 +107,6 @@ DERIVED: dict[str, Callable[[Inputs, float], pa.Table]] = {
     "many_suppliers": lambda inputs, _scale: derive.with_suppliers(read_raw(inputs.raw), MANY_KEYS),
     "accounts": lambda inputs, _scale: derive.accounts(read_raw(inputs.raw)),
     "by_account": lambda inputs, _scale: derive.by_account(read_raw(inputs.raw)),
+    SECOND: lambda inputs, _scale: snapshots.second(inputs.data, read_raw(inputs.raw)),
 }
-"""For each raw file that `ordering`, `partitions` or `layouts` names, a function that returns its rows."""
+"""For each raw file that `ordering`, `partitions`, `layouts` or `loads` names, a function that returns its rows."""

@@ -1,9 +1,11 @@
 """Runs one workload on one data set: a checked warm-up for each form, then timed rounds that alternate them."""
 
 import mmap
+import os
 import shutil
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -27,6 +29,8 @@ FLOOR_BUFFER = 1 << 20
 @dataclass
 class Result:
     form: Form
+    start: Path | None = None
+    """A folder with what the form's setup left."""
     times: list[float] = field(default_factory=list)
     peak_rss: int = 0
     peak_heap: int = 0
@@ -49,7 +53,7 @@ class Row:
 
 
 def measure(workload: Workload, inputs: Inputs, contenders: Sequence[Contender], runs: int, out: Path) -> Row:
-    """Everything in the folder `out` is deleted before each run."""
+    """Everything in the folder `out` is deleted before each run. What setups leave is kept beside it."""
     forms = [form for contender in contenders for form in contender.forms(workload, inputs, out)]
     results = _warmed_up(workload, inputs, forms, out)
     if workload.baseline:
@@ -84,7 +88,8 @@ def _warmed_up(workload: Workload, inputs: Inputs, forms: Sequence[Form], out: P
     results = [Result(form, input_bytes=input_bytes) for form in forms]
     for result in results:
         try:
-            _, result.peak_rss, result.peak_heap = _run(result.form, "sample", out)
+            _set_up(result, out)
+            _, result.peak_rss, result.peak_heap = _run(result, "sample", out)
             result.output_bytes = sum(file.stat().st_size for file in files_in(out))
             for name in workload.outputs:
                 check_output(result.form.contender, out / name)
@@ -116,7 +121,7 @@ def _baseline(name: str, inputs: Inputs, contenders: Sequence[Contender], out: P
 
 def _time(result: Result, out: Path) -> None:
     try:
-        seconds, rss, _ = _run(result.form, "time", out)
+        seconds, rss, _ = _run(result, "time", out)
     except Failure as failure:
         result.problem = failure
     else:
@@ -131,8 +136,20 @@ def _without_outrun(racing: list[Result]) -> list[Result]:
     return [result for result in racing if min(result.times) <= OUTRUN * best_time(result.form.contender)]
 
 
-def _run(form: Form, mode: str, out: Path) -> tuple[float, int, int]:
+def _set_up(result: Result, out: Path) -> None:
+    if result.form.setup:
+        _empty(out)
+        result.form.setup()
+        result.start = out.rename(Path(tempfile.mkdtemp(dir=out.parent)) / "start")
+
+
+def _run(result: Result, mode: str, out: Path) -> tuple[float, int, int]:
+    form = result.form
     _empty(out)
+    if result.start:
+        shutil.copytree(result.start, out, dirs_exist_ok=True)
+        # On a disk, the copy's write-back would fall into the run.
+        _sync(out)
     _touch_free_memory()
     return watch(form.command, mode, form.times_itself, form.limit)
 
@@ -153,6 +170,12 @@ def _touch_free_memory() -> None:
     """A virtual machine hands idle memory back to its host, and whoever touches it next pays more than for the work."""
     with mmap.mmap(-1, TOUCHED_BYTES, flags=mmap.MAP_PRIVATE) as memory:
         memory[:: mmap.PAGESIZE] = bytes(TOUCHED_BYTES // mmap.PAGESIZE)
+
+
+def _sync(folder: Path) -> None:
+    for path in files_in(folder):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
 
 
 def _empty(folder: Path) -> None:

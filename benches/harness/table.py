@@ -56,7 +56,7 @@ def _cells(row: Row, names: Sequence[str]) -> list[str]:
         *_memory(ours),
         *_memory(best),
         f"{ratio:.2f}x" if ratio else f"over {least:.2f}x" if least else ABSENT,
-        _target(row.workload.target, ratio or least),
+        _peer_targets(row, ours, sound) or _target(row.workload.target, ratio or least),
     ]
 
 
@@ -96,6 +96,14 @@ def _target(target: float | None, ratio: float | None) -> str:
     if ratio is None:
         return f"{target:g}x"
     return f"{target:g}x {'met' if ratio >= target else 'missed'}"
+
+
+def _peer_targets(row: Row, ours: Result | None, peers: dict[str, Result]) -> str:
+    ratios = {name: result.seconds / ours.seconds for name, result in peers.items()} if ours else {}
+    return ", ".join(
+        f"{name} {_target(target, ratios.get(name))}" + (f" ({ratios[name]:.2f}x)" if name in ratios else "")
+        for name, target in row.workload.peer_targets.items()
+    )
 
 
 def _problems(row: Row) -> list[str]:

@@ -1,20 +1,20 @@
 """What is timed: for each workload, rawflow's job and the table that every contender must produce."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from harness import record_files, record_jobs
+from harness import record_files, record_jobs, snapshots, staging
 from harness.arrow import read_raw
 from harness.check import Check, Leeway
 from harness.jobs import Job, declared_csv
 from harness.layouts import TEXT_FILE
 from harness.ordering import JOINS, SORTS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
-from harness.sets import Inputs
+from harness.sets import DataSet, Inputs
 
 
 def _all_rows(inputs: Inputs) -> pa.Table:
@@ -36,7 +36,7 @@ class Workload:
     job: Callable[..., Job]
     """Makes rawflow's job from the inputs and the path of each output."""
     outputs: tuple[str, ...]
-    """File names, whose extensions tell `check.READERS` the format; or a folder's, for one of `PARTITIONS`."""
+    """File names, whose extensions tell `check.READERS` the format; or a folder's."""
     expected: Callable[[Inputs], pa.Table] = _all_rows
     leeway: Callable[[Inputs], Leeway | None] = lambda _inputs: None
     sets: tuple[str, ...] = ("tpch", "mixed")
@@ -52,6 +52,10 @@ class Workload:
     baseline: Baseline | None = None
     reads: Callable[[Inputs], Path] | None = None
     """The file whose bytes per second are compared with a baseline's."""
+    peer_targets: dict[str, float] = field(default_factory=dict)
+    """In place of `target`, the ratio to reach against each of some peers."""
+    setup: Callable[[Inputs, Path], None] | None = None
+    """What rawflow does first, given the folder of the outputs; see `Form.setup`."""
 
 
 def _declared_csv(inputs: Inputs) -> Job:
@@ -91,8 +95,16 @@ def _query(inputs: Inputs, out: Path) -> Job:
 
 
 def _query_rows(inputs: Inputs) -> pa.Table:
-    keys, sums = inputs.data.group_by, inputs.data.sums
-    totals = _all_rows(inputs).group_by(keys).aggregate([*((column, "sum") for column in sums), ([], "count_all")])
+    return _totals(inputs.data, _all_rows(inputs))
+
+
+def _aged_query_rows(inputs: Inputs) -> pa.Table:
+    return _totals(inputs.data, snapshots.after_daily(inputs.data, _all_rows(inputs)))
+
+
+def _totals(data: DataSet, rows: pa.Table) -> pa.Table:
+    keys, sums = data.group_by, data.sums
+    totals = rows.group_by(keys).aggregate([*((column, "sum") for column in sums), ([], "count_all")])
     return totals.rename_columns({"count_all": "row_count"}).sort_by([(key, "ascending") for key in keys])
 
 
@@ -220,6 +232,25 @@ WORKLOADS = (
         check=record_files.check_read,
         baseline=Baseline("ingest", 2),
         reads=lambda inputs: inputs.folder / TEXT_FILE,
+    ),
+    Workload(
+        "persist_first",
+        staging.first_load,
+        (staging.STAGE,),
+        check=staging.check_first,
+        peer_targets={"duckdb": 2, "polars": 1},
+    ),
+    Workload(
+        "persist", staging.second_load, (staging.STAGE,), target=2, check=staging.check_second, setup=staging.load_once
+    ),
+    Workload("stage_query", staging.query, ("out.csv",), _query_rows, target=1, setup=staging.load_once),
+    Workload(
+        "stage_query_aged",
+        staging.query_aged,
+        ("out.csv",),
+        _aged_query_rows,
+        baseline=Baseline("stage_query", 1.5),
+        setup=staging.load_daily,
     ),
     Workload("small", _small, ("out.arrow", "out.csv"), _small_rows, sets=("small",), runs=30, milliseconds=True),
 )

@@ -14,7 +14,8 @@ def main(name: str, *arguments: str) -> None:
     peer = importlib.import_module(f"harness.peers.{name}")
     if not arguments:
         names = {workload: [form.__name__ for form in forms] for workload, forms in peer.FORMS.items()}
-        print(json.dumps({"version": peer.VERSION, "forms": names}))
+        setups = {form.__name__: setup.__name__ for form, setup in getattr(peer, "SETUPS", {}).items()}
+        print(json.dumps({"version": peer.VERSION, "forms": names, "setups": setups}))
         return
     form, limit, workload, set_name, folder, *outputs = arguments
     # Nothing handles the signal, so it ends the process wherever the engine is.

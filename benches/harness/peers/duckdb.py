@@ -7,6 +7,7 @@ import pyarrow.dataset
 
 from harness.arrow import read_raw
 from harness.layouts import layout_of
+from harness.loads import as_of, second_csv
 from harness.ordering import JOINS, PRESORTED_JOINS, SORTS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.peers.common import concatenated, glued_then_sorted, literal, read_ahead, sorted_then_glued, write_raw
@@ -19,9 +20,9 @@ db = duckdb.connect()
 db.execute("set enable_progress_bar = false")
 
 
-def _declared(inputs: Inputs) -> str:
+def _declared(inputs: Inputs, path: Path | None = None) -> str:
     dialect = """header = true, delim = ',', quote = '"', escape = '"', allow_quoted_nulls = false"""
-    return f"read_csv({literal(inputs.csv)}, auto_detect = false, {dialect}, columns = {inputs.data.columns})"
+    return f"read_csv({literal(path or inputs.csv)}, auto_detect = false, {dialect}, columns = {inputs.data.columns})"
 
 
 def _guessed(inputs: Inputs) -> str:
@@ -151,6 +152,73 @@ def multirecord_sorted_first(inputs: Inputs, out: Path) -> None:
     _write_records(inputs, sorted_then_glued(layout_of(inputs), concatenated), out)
 
 
+def _attach(stage: Path) -> None:
+    stage.mkdir(exist_ok=True)
+    db.execute(f"attach {literal(stage / 'history.duckdb')} as stage")
+    db.execute("set preserve_insertion_order = false")
+
+
+def _snapshot(inputs: Inputs, path: Path, digest: bool) -> str:
+    rows = _declared(inputs, path)
+    return f"(select *, hash({', '.join(inputs.data.columns)}) as digest from {rows})" if digest else rows
+
+
+def _first_load(inputs: Inputs, stage: Path, digest: bool) -> None:
+    _attach(stage)
+    dates = f"timestamp '{as_of(0)}' as startdate, null::timestamp as enddate"
+    db.execute(f"create table stage.history as select *, {dates} from {_snapshot(inputs, inputs.csv, digest)}")
+
+
+def persist_first(inputs: Inputs, out: Path) -> None:
+    _first_load(inputs, out, digest=False)
+
+
+def _first_with_digests(inputs: Inputs, out: Path) -> None:
+    _first_load(inputs, out, digest=True)
+
+
+def _second_load(inputs: Inputs, stage: Path, digest: bool) -> None:
+    """One pass over the file finds the changes. The same transaction closes the old versions and adds the new."""
+    key, now = inputs.data.key, f"timestamp '{as_of(1)}'"
+    compared = ["digest"] if digest else [name for name in inputs.data.columns if name not in key]
+    current = f"select rowid as old_row, {', '.join([*key, *compared])} from stage.history where enddate is null"
+    same_key = " and ".join(f"new.{name} = old.{name}" for name in key)
+    differs = " or ".join(f"new.{name} is distinct from old.{name}" for name in (key[0], *compared))
+    joined = f"{_snapshot(inputs, second_csv(inputs), digest)} new full join ({current}) old on {same_key}"
+    _attach(stage)
+    db.execute("begin")
+    # Build the hash table from the stored side, so that the file streams.
+    db.execute("set disabled_optimizers = 'join_order,build_side_probe_side'")
+    db.execute(f"create temp table changes as select new.*, old_row from {joined} where {differs}")
+    db.execute("reset disabled_optimizers")
+    db.execute(f"update stage.history set enddate = {now} where rowid in (select old_row from changes)")
+    added = f"select * exclude (old_row), {now}, null from changes where {key[0]} is not null"
+    db.execute(f"insert into stage.history {added}")
+    db.execute("commit")
+
+
+def persist(inputs: Inputs, out: Path) -> None:
+    _second_load(inputs, out, digest=False)
+
+
+def persist_digests(inputs: Inputs, out: Path) -> None:
+    """Compares 64-bit hashes, which the first load has stored."""
+    _second_load(inputs, out, digest=True)
+
+
+def read_history(inputs: Inputs, stage: Path, current: Path, closed: Path) -> None:
+    _attach(stage)
+    for out, condition in {current: "is null", closed: "is not null"}.items():
+        _collect(f"(select {', '.join(inputs.data.columns)} from stage.history where enddate {condition})", out)
+
+
+def stage_query(inputs: Inputs, out: Path) -> None:
+    totals = inputs.data.query(f"read_parquet({literal(inputs.parquet)})")
+    db.execute(f"copy ({totals}) to {literal(out)} (format csv, header)")
+
+
+SETUPS = {persist: persist_first, persist_digests: _first_with_digests}
+
 FORMS = {
     "ingest": [ingest, ingest_collected],
     "export": [export, export_dataset],
@@ -159,6 +227,9 @@ FORMS = {
     "from_parquet": [from_parquet],
     "query": [query],
     "multirecord": [multirecord, multirecord_sorted_first],
+    "persist_first": [persist_first],
+    "persist": [persist, persist_digests],
+    "stage_query": [stage_query],
     **{name: [sort, sort_collected] for name in SORTS},
     **{name: [join, join_collected] + [join_in_file_order] * (name in PRESORTED_JOINS) for name in JOINS},
     **{name: [partition, partition_sorted] for name, it in PARTITIONS.items() if it.suffix != "arrow"},

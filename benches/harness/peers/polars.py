@@ -1,10 +1,12 @@
 """Polars. Its streaming sinks keep row order by default. It has no collations."""
 
+from datetime import datetime
 from pathlib import Path
 
 import polars as pl
 
 from harness.layouts import Record, layout_of
+from harness.loads import as_of, second_csv
 from harness.ordering import BINARY_SORTS, JOINS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.sets import MONEY, Inputs
@@ -23,8 +25,9 @@ TYPES: dict[str, pl.DataType] = {
 }
 
 
-def _declared(inputs: Inputs) -> pl.LazyFrame:
-    return pl.scan_csv(inputs.csv, schema={name: TYPES[sql_type] for name, sql_type in inputs.data.columns.items()})
+def _declared(inputs: Inputs, path: Path | None = None) -> pl.LazyFrame:
+    schema = {name: TYPES[sql_type] for name, sql_type in inputs.data.columns.items()}
+    return pl.scan_csv(path or inputs.csv, schema=schema)
 
 
 def ingest(inputs: Inputs, out: Path) -> None:
@@ -172,6 +175,58 @@ def multirecord_collected(inputs: Inputs, out: Path) -> None:
     _merged(inputs).collect(engine="in-memory").write_csv(out, include_header=False, quote_style="never")
 
 
+def _snapshot(inputs: Inputs, path: Path, digest: bool) -> pl.LazyFrame:
+    rows = _declared(inputs, path)
+    return rows.with_columns(digest=pl.struct(pl.all()).hash()) if digest else rows
+
+
+def _add_load(rows: pl.LazyFrame, stage: Path, day: int) -> None:
+    """History is a bare Parquet file for each load, with its new versions and the keys that it deletes."""
+    dated = rows.with_columns(startdate=pl.lit(datetime.fromisoformat(as_of(day))))
+    dated.sink_parquet(stage / f"{day}.parquet", compression="snappy", maintain_order=False, mkdir=True)
+
+
+def persist_first(inputs: Inputs, out: Path) -> None:
+    _add_load(_snapshot(inputs, inputs.csv, digest=False).with_columns(deleted=False), out, 0)
+
+
+def _first_with_digests(inputs: Inputs, out: Path) -> None:
+    _add_load(_snapshot(inputs, inputs.csv, digest=True).with_columns(deleted=False), out, 0)
+
+
+def _changes(inputs: Inputs, stage: Path, digest: bool) -> pl.LazyFrame:
+    """After one load every stored row is current, so there is no latest version to look for."""
+    key = inputs.data.key
+    compared = ["digest"] if digest else [name for name in inputs.data.columns if name not in key]
+    new, old = _snapshot(inputs, second_csv(inputs), digest), pl.scan_parquet(stage / "0.parquet")
+    joined = new.join(old.select(*key, *compared), on=key, how="full", suffix="_old")
+    differs = pl.any_horizontal(pl.col(name).ne_missing(pl.col(f"{name}_old")) for name in (key[0], *compared))
+    columns = [pl.coalesce(name, f"{name}_old") if name in key else name for name in new.collect_schema()]
+    return joined.filter(differs).select(*columns, deleted=pl.col(key[0]).is_null())
+
+
+def persist(inputs: Inputs, out: Path) -> None:
+    _add_load(_changes(inputs, out, digest=False), out, 1)
+
+
+def persist_digests(inputs: Inputs, out: Path) -> None:
+    """Compares 64-bit hashes, which the first load has stored."""
+    _add_load(_changes(inputs, out, digest=True), out, 1)
+
+
+def persist_digests_collected(inputs: Inputs, out: Path) -> None:
+    _add_load(_changes(inputs, out, digest=True).collect(engine="in-memory").lazy(), out, 1)
+
+
+def read_history(inputs: Inputs, stage: Path, current: Path, closed: Path) -> None:
+    latest = pl.col("startdate") == pl.col("startdate").max().over(inputs.data.key)
+    versions = pl.read_parquet(stage / "*.parquet").with_columns(latest=latest).filter(deleted=False)
+    for out, is_latest in {current: True, closed: False}.items():
+        versions.filter(latest=is_latest).select(list(inputs.data.columns)).write_ipc(out, compression="uncompressed")
+
+
+SETUPS = {persist: persist_first, persist_digests: _first_with_digests, persist_digests_collected: _first_with_digests}
+
 FORMS = {
     "ingest": [ingest, ingest_plain_strings, ingest_small_batches, ingest_collected],
     "export": [export, export_collected],
@@ -180,6 +235,8 @@ FORMS = {
     "from_parquet": [from_parquet],
     "query": [query],
     "multirecord": [multirecord, multirecord_collected],
+    "persist_first": [persist_first],
+    "persist": [persist, persist_digests, persist_digests_collected],
     **{name: [sort, sort_plain_strings, sort_collected] for name in BINARY_SORTS},
     **{name: [join, join_plain_strings, join_collected, join_hashed] for name in JOINS},
     **{name: [partition, partition_sorted] for name in PARTITIONS},
