@@ -1,6 +1,7 @@
 """Measures rawflow alone on more data than memory, and prints a Markdown table. Exits with 1 if it fails or is wrong.
 
-The inputs are generated, and removed afterwards. The folder needs room for about four times the largest size.
+The inputs are generated, and removed afterwards. The folder needs room for about four times the largest size,
+and 1.5 GB for each copy of `tpch`.
 """
 
 import argparse
@@ -10,18 +11,18 @@ import sys
 import tempfile
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness import bulk
+from harness import bulk, large_history, one_parent
 from harness.check import Disagreement
 from harness.commands import Failure, rawflow, watch
 from harness.contenders import Rawflow
 from harness.jobs import Job, write_job
 from harness.options import add_subset, positive, rawflow_binary
+from harness.outcome import Line, failed, measured
 from harness.partitions import MANY_KEYS
-from harness.table import ABSENT, align, machine
+from harness.table import align, machine
 
 STEPS: dict[str, Job] = {
     "sort": {"sort": {"from": "children", "by": ["k"]}},
@@ -39,18 +40,11 @@ OPEN_FILES = 256
 LEGEND = (
     f"A join also reads a parent for every {bulk.CHILDREN_PER_PARENT} rows, a tenth as many bytes, and `group_by` has "
     f"about as many groups. `append` adds {APPENDED_ROWS:,} rows and is the median of {APPENDS}; the others run once. "
-    f"`keys` writes a CSV file for each key, with at most {OPEN_FILES} files open. Heap is peak anonymous memory."
+    f"`keys` writes a CSV file for each key, with at most {OPEN_FILES} files open. "
+    "`one_parent` writes a multi-record file; its variants have totals in the parent's line or the file's header. "
+    "The loads follow each other into one table, from CSV; written is what each adds to it. `history` then reads all "
+    "of it into a raw file. Heap is peak anonymous memory."
 )
-
-
-@dataclass(frozen=True)
-class Line:
-    case: str
-    input: str
-    memory: str | None
-    time: str
-    heap: str = ABSENT
-    problem: str | None = None
 
 
 def main() -> int:
@@ -66,6 +60,10 @@ def main() -> int:
         parts.append(partial(_runs, options.sorted_runs, options.run_rows))
     if "keys" in options.cases:
         parts.append(partial(_keys, options.keys, options.keys_size))
+    if cases := [case for case in options.cases if case in one_parent.CASES]:
+        parts.append(partial(one_parent.run, cases, options.children, options.parent_memory))
+    if cases := [case for case in options.cases if case in large_history.CASES]:
+        parts.append(partial(large_history.run, cases, options.copies, options.scale, options.memory))
 
     options.data.mkdir(parents=True, exist_ok=True)
     lines, problems = [], []
@@ -82,8 +80,8 @@ def main() -> int:
 
     lines.sort(key=lambda line: options.cases.index(line.case))
     problems += [f"{line.case}, {line.input}: {line.problem}" for line in lines if line.problem]
-    cells = [[line.case, line.input, line.memory or "default", line.time, line.heap] for line in lines]
-    table = align([["case", "input", "--memory", "time", "heap"], *cells])
+    cells = [[line.case, line.input, line.memory or "default", line.time, line.heap, line.written] for line in lines]
+    table = align([["case", "input", "--memory", "time", "heap", "written"], *cells])
     print(f"{machine()}; rawflow {version}", "", *table, "", LEGEND, sep="\n")
     if problems:
         print("", *(f"- {textwrap.shorten(problem, 300)}" for problem in problems), sep="\n")
@@ -141,24 +139,15 @@ def _keys(keys: int, size: float, folder: Path) -> Iterator[Line]:
         seconds, _, heap = watch([*limited, *command], "sample")
         files = bulk.check_files(out, rows, total)
     except (Failure, Disagreement) as problem:
-        yield _failed("keys", f"{keys:,} keys, {size:g} GB", KEYS_MEMORY, problem)
+        yield failed("keys", f"{keys:,} keys, {size:g} GB", KEYS_MEMORY, problem)
     else:
         yield Line("keys", f"{files:,} keys, {size:g} GB", KEYS_MEMORY, f"{seconds:.2f} s", f"{heap / 1e6:.0f} MB")
 
 
-def _failed(case: str, label: str, memory: str | None, problem: Failure | Disagreement) -> Line:
-    return Line(case, label, memory, "fails" if isinstance(problem, Failure) else "disagrees", problem=str(problem))
-
-
 def _once(case: str, label: str, memory: str | None, command: list[str], out: Path, total: int, in_order: bool) -> Line:
-    try:
-        seconds, _, heap = watch([*command, "--memory", memory] if memory else command, "sample")
-        bulk.check(out, total, in_order)
-    except (Failure, Disagreement) as problem:
-        return _failed(case, label, memory, problem)
-    finally:
-        out.unlink(missing_ok=True)
-    return Line(case, label, memory, f"{seconds:.2f} s", f"{heap / 1e6:.0f} MB")
+    line = measured(case, label, memory, command, partial(bulk.check, out, total, in_order))
+    out.unlink(missing_ok=True)
+    return line
 
 
 def _convert(source: Path, target: Path, *options: str) -> float:
@@ -175,14 +164,18 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/budget", description=__doc__)
     add = parser.add_argument
     add("--data", type=Path, default=tempfile.gettempdir(), metavar="DIR", help="a folder on disk (%(default)s)")
-    add_subset(parser, "cases", [*STEPS, "append", "runs", "keys"])
+    add_subset(parser, "cases", [*STEPS, "append", "runs", "keys", *one_parent.CASES, *large_history.CASES])
     add("--sizes", type=sizes, default="1,2.5,5,10", metavar="A,B", help="GB to sort, join or group (%(default)s)")
-    add("--memory", default="512MB", metavar="SIZE", help="rawflow's budget for those (%(default)s)")
+    add("--memory", default="512MB", metavar="SIZE", help="rawflow's budget for those, and for history (%(default)s)")
     add("--append-sizes", type=sizes, default="0.01,10", metavar="A,B", help="GB to append to (%(default)s)")
     add("--sorted-runs", type=positive(int), default=1_000, metavar="N", help="in the file of `runs` (%(default)s)")
     add("--run-rows", type=positive(int), default=10_000, metavar="N", help="in each of those (%(default)s)")
     add("--keys", type=positive(int), default=MANY_KEYS, metavar="N", help="to write a file for (%(default)s)")
     add("--keys-size", type=positive(float), default=1, metavar="GB", help="of their rows (%(default)s)")
+    add("--children", type=positive(int), default=10_000_000, metavar="N", help="of `one_parent` (%(default)s)")
+    add("--parent-memory", default="64MB", metavar="SIZE", help="rawflow's budget for those (%(default)s)")
+    add("--copies", type=positive(int), default=10, metavar="N", help="of `tpch` in the history table (%(default)s)")
+    add("--scale", type=positive(float), default=1.0, help="of each copy; 1, the default, is 6 million rows")
     return parser.parse_args()
 
 
