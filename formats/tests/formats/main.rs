@@ -2,6 +2,7 @@
 
 mod append;
 mod collation;
+mod digest;
 mod inference;
 mod join;
 mod keys;
