@@ -32,12 +32,15 @@ files!(
     job_errors,
     merge_join,
     once,
+    persist,
+    persist_errors,
     reading,
     records_errors,
     records_reading,
     records_writing,
     sorting,
     sql,
+    stage_commands,
     stored_order,
     types,
     write_modes,
@@ -137,6 +140,12 @@ fn faults(expectations: &[Line], outcome: &Outcome, mut files: Tree, after: &Tre
                 wants_notice |= line.rest.contains("notice");
             }
             "no-err" => require(!outcome.stderr.contains(&fragment())),
+            "made" if line.rest.ends_with('/') => {
+                let inside = Tree::from_iter(after.clone().into_iter().filter(|(path, _)| path.starts_with(line.rest)));
+                require(!inside.is_empty());
+                files.retain(|path, _| !path.starts_with(line.rest));
+                files.extend(inside);
+            }
             "file" | "made" => {
                 let (path, text) = line.path_and_text();
                 let made = after.get(&path).cloned().flatten().filter(|_| line.word == "made");
