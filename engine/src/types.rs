@@ -94,6 +94,9 @@ pub(crate) fn common(one: &DataType, other: &DataType) -> Option<DataType> {
         (Null, other) | (other, Null) => other,
         (one, other) if one.is_floating() && other.is_floating() => Float64,
         (one, other) if [&one, &other].iter().all(|of| of.is_integer() && **of != UInt64) => Int64,
+        (Time32(unit) | Time64(unit), Time32(other) | Time64(other)) => {
+            Time64(unit.max(other).max(arrow::datatypes::TimeUnit::Microsecond))
+        }
         (Date32, Timestamp(unit, None)) | (Timestamp(unit, None), Date32) => Timestamp(unit, None),
         (Timestamp(unit, zone), Timestamp(other_unit, other_zone)) if zone.is_some() == other_zone.is_some() => {
             Timestamp(unit.max(other_unit), zone)

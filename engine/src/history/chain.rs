@@ -24,6 +24,8 @@ pub(crate) struct Rules {
     /// For a load that comes late, the time of the one after it. Every stored row from then on is given anew.
     pub next_load: Option<i64>,
     pub next_id: i64,
+    /// When the load may change something. Before that, a later load has said how things stood.
+    pub period: std::ops::RangeInclusive<i64>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -73,6 +75,9 @@ struct Key {
     /// Any of its rows.
     any: Row,
     arrived: usize,
+    /// The start of its latest stored rows, and their contents.
+    last_stored: Option<i64>,
+    contents: Vec<Option<u128>>,
     /// The start and the content of its latest new row.
     latest: Option<(i64, Option<u128>)>,
     /// The start of the latest row that was added for it.
@@ -176,16 +181,47 @@ impl Chain {
             self.key.phase = Phase::AtNextLoad;
         }
         if let Some(next) = self.rules.next_load.filter(|_| self.key.phase < phase) {
-            self.settle(next, self.key.stored);
+            match self.key.last_stored == Some(next) && self.key.added.is_none() {
+                true => self.copy_stored(next),
+                false => self.settle(next, self.key.stored),
+            }
             self.key.phase = phase;
+        }
+    }
+
+    /// A stored version stays one even if it differs from the one before only in a column that is now untracked.
+    fn copy_stored(&mut self, start: i64) {
+        if let (true, (row, 1..)) = (self.has_key(), self.key.stored) {
+            let old = self.key.live.pop();
+            return self.add(row, start, false, old);
+        }
+        self.settle(start, self.key.stored);
+    }
+
+    /// If a key's last change in a feed has left no row, adds a tombstone that replaces only itself. It shows a later
+    /// load that an earlier change comes too late.
+    fn leave_mark(&mut self) {
+        let known = self.key.last_stored.max(self.key.added).max(Some(*self.rules.period.start()));
+        if let Some((start, _)) = self.key.latest.filter(|(start, _)| self.rules.is_dated && Some(*start) > known) {
+            self.add(self.key.any, start, true, Some(self.rules.next_id + self.counts.added as i64));
+            self.counts.last_start = self.counts.last_start.max(Some(start));
         }
     }
 
     fn end_key(&mut self) {
         self.reach(Phase::AfterNextLoad);
-        let mut live = std::mem::take(&mut self.key.live);
+        self.leave_mark();
+        let (mut live, mut contents) = (std::mem::take(&mut self.key.live), std::mem::take(&mut self.key.contents));
         live.clear();
-        self.key = Key { live, ..Key::default() };
+        contents.clear();
+        self.key = Key { live, contents, ..Key::default() };
+    }
+
+    /// `what` says why.
+    fn untimely(&self, row: Row, start: i64, what: String) -> Error {
+        let key = if self.has_key() { shown_key(self.key_columns(row), row.place.1) } else { "a row".into() };
+        let error = Error::failed(format!("the change of {key} at {} {what}", shown_time(start)));
+        error.help("leave such rows out, or `rawflow stage undo` the later loads and load them all in order")
     }
 
     fn key_columns(&self, row: Row) -> impl Iterator<Item = (&str, &ArrayRef)> {
@@ -201,16 +237,22 @@ impl Chain {
         match (next, self.key.added) {
             (Some(next), _) => self.reach(if start > next { Phase::AfterNextLoad } else { Phase::AtNextLoad }),
             (None, Some(added)) => {
-                let (key, [added, start]) =
-                    (shown_key(self.key_columns(row), row.place.1), [added, start].map(shown_time));
-                return Err(Error::failed(format!(
-                    "the change of {key} at {added} comes late: the history has one of {start}"
-                ))
-                .help("leave such rows out, or `rawflow stage undo` the later loads and load them all in order"));
+                return Err(self.untimely(
+                    row,
+                    added,
+                    format!("comes late: the history has one of {}", shown_time(start)),
+                ));
             }
             (None, None) => {}
         }
         let (has_key, key) = (self.has_key(), &mut self.key);
+        if key.last_stored.replace(start) != Some(start) {
+            key.contents.clear();
+        }
+        if replaces == Some(id) {
+            return Ok(());
+        }
+        key.contents.extend(self.rules.is_dated.then_some((!is_deleted).then_some(row.digest)));
         let others = if has_key { 0 } else { key.stored.1 };
         key.stored = if is_deleted { (key.stored.0, others.saturating_sub(1)) } else { (row, others + 1) };
         if next.is_none() {
@@ -219,29 +261,38 @@ impl Chain {
             key.live.extend((!is_deleted).then_some(id));
             (key.digest, key.arrived) = (row.digest, key.arrived + usize::from(self.sieve.seen.has(id as usize)));
         } else if key.phase == Phase::AfterNextLoad {
-            self.settle(start, self.key.stored);
+            self.copy_stored(start);
         }
         Ok(())
     }
 
     fn arrived(&mut self, row: Row, start: i64, is_deleted: bool) -> Result<()> {
         self.key.arrived += 1;
-        if !self.has_key() {
-            self.settle(start, (row, self.key.arrived.max(self.key.live.len())));
-            return Ok(());
-        }
-        let content = (!is_deleted).then_some(row.digest);
+        let (content, added) = ((!is_deleted).then_some(row.digest), self.counts.added);
         let is_twice = match self.key.latest.replace((start, content)) {
             // A feed may deliver a change again.
             Some((time, before)) if self.rules.is_dated => time == start && before != content,
             _ => self.key.arrived > 1,
         };
-        if is_twice {
+        if !self.has_key() {
+            self.settle(start, (row, self.key.arrived.max(self.key.live.len())));
+        } else if is_twice {
             let error = duplicate_key(self.key_columns(row), row.place.1);
             return Err(if self.rules.is_dated { error.context(format!("at {}", shown_time(start))) } else { error });
+        } else if self.key.last_stored != Some(start) || !self.key.contents.contains(&content) {
+            self.settle(start, (row, usize::from(!is_deleted)));
         }
-        self.settle(start, (row, usize::from(!is_deleted)));
-        Ok(())
+        match (*self.rules.period.start(), *self.rules.period.end()) {
+            (first, _) if start < first && self.counts.added > added => Err(self.untimely(
+                row,
+                start,
+                format!("comes late: the history has had a load as of {}", shown_time(first)),
+            )),
+            (_, last) if start > last => {
+                Err(self.untimely(row, start, "is in the future".into()).help("check its `sequence_by`"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Takes the next rows, whose first sort keys are the definition's identity.

@@ -21,6 +21,8 @@ pub(crate) struct Fitted {
     pub rows: LogicalPlan,
     /// The new columns that are text only because they have no values.
     pub blank: Vec<String>,
+    /// How many of the first columns the rows have.
+    pub columns: usize,
 }
 
 fn null(data_type: &DataType) -> Expr {
@@ -51,16 +53,24 @@ fn fitted(rows: &mut LogicalPlan, column: usize, stored: &mut Field, table: &str
         return Ok(null(&wanted));
     }
     let copy = format!("{name}, as in {table}");
+    let lacks_zone =
+        matches!((&given, &wanted), (DataType::Timestamp(_, None) | DataType::Date32, DataType::Timestamp(_, Some(_))));
     if !types::are_alike(&given, &wanted)
         && !outgrows(&given, &wanted)
+        && !lacks_zone
         && let Some(adopted) = with_adopted(rows, column, &copy, &wanted)
     {
         *rows = adopted;
         return Ok(ident(copy));
     }
-    let common = types::common(&wanted, &given).ok_or_else(|| {
+    let is_narrower =
+        wanted.is_signed_integer() && given.is_integer() && given.primitive_width() < wanted.primitive_width();
+    let common = is_narrower.then(|| wanted.clone()).or(types::common(&wanted, &given)).ok_or_else(|| {
         let message = format!("{name} is {} in the rows, and {} in {table}", type_name(&given), type_name(&wanted));
-        refuse(message, "a column's type can only widen: cast it, or load it under another name")
+        refuse(
+            message,
+            "a column's type can only widen: declare it in the source's `columns`, cast it, or give it another name",
+        )
     })?;
     stored.set_data_type(common.clone());
     Ok(value.cast_to(&common, rows.schema())?)
@@ -110,18 +120,24 @@ fn feed(rows: &LogicalPlan, options: &LoadOptions, session: &Session) -> Result<
     Ok(columns.into_iter().chain(deletes.map(|deletes| deletes.alias(DELETED))).collect())
 }
 
-/// `known` is the definition of `table`, if it has had a load.
+/// `known` is the definition of `table`, if it has had a load. Its first `required` columns must be in the rows.
 pub(crate) fn fit(
     mut rows: LogicalPlan,
     options: &LoadOptions,
-    known: Option<&Definition>,
+    (known, required): (Option<&Definition>, usize),
     table: &str,
     session: &Session,
 ) -> Result<Fitted> {
     let (source, given, at) =
         (rows.schema().clone(), &options.given, |key| move |error: Error| error.at(options.node.place_of(key)));
     let find = |key, wanted: &[String]| {
-        let found = wanted.iter().map(|name| names::find("column", names::of(source.as_arrow()), name));
+        // A column that has disappeared is dealt with below.
+        let is_stored = |name: &str| {
+            known.is_some_and(|known| names::position(known.columns.iter().map(|it| &**it.name()), name).is_some())
+        };
+        let found = wanted.iter().map(|name| (name, names::find("column", names::of(source.as_arrow()), name)));
+        let found =
+            found.filter(|(name, found)| found.is_ok() || key == "key" || !is_stored(name)).map(|(_, found)| found);
         found.collect::<Result<indexmap::IndexSet<_>>>().map_err(at(key))
     };
     let mut chosen = given
@@ -184,12 +200,15 @@ pub(crate) fn fit(
             .zip(&values)
             .filter(|(_, value)| value.is_none())
             .map(|(column, _)| column.name());
-        if let Some(name) = absent.clone().next().filter(|_| given.missing_columns == MissingColumns::Fail) {
+        let lacking =
+            values.iter().take(required).position(Option::is_none).map(|place| definition.columns[place].name());
+        if let Some(name) = lacking.filter(|_| given.missing_columns == MissingColumns::Fail) {
             return Err(Error::failed(format!("the rows lack the column {name}, which {table} has"))
                 .help("set `missing_columns: null_fill` to load it as null"));
         }
         definition.untracked.extend(absent.filter(|name| known.untracked.contains(name)).cloned());
     }
+    let present = values.iter().take_while(|value| value.is_some()).count();
     let column = |(value, column): (Option<Expr>, &Field)| {
         value.unwrap_or_else(|| null(column.data_type())).alias(column.name())
     };
@@ -198,6 +217,7 @@ pub(crate) fn fit(
         rows: with_digest(LogicalPlanBuilder::from(rows).project(columns)?.build()?, &definition, None)?,
         definition,
         blank,
+        columns: present,
     })
 }
 

@@ -1,6 +1,7 @@
 //! A table's history as rows that are only ever added, whatever stores them.
 //!
 //! Each row has an id and a start, and may name the row that it replaces, which ends then. A tombstone only does that.
+//! One that names itself ends nothing.
 
 mod bits;
 mod chain;

@@ -108,21 +108,21 @@ impl LoadOptions {
         Err(Error::invalid(message).at(self.node.place_of(key)))
     }
 
-    /// Refuses a full load that looks like a broken delivery.
-    pub fn check_deletes(&self, counts: &Counts, table: &str) -> Result<()> {
+    /// Refuses a load that looks like a broken delivery. `current` rows were in force, unless it is late.
+    pub fn check_deletes(&self, counts: &Counts, current: u64, table: &str) -> Result<()> {
         let Counts { rows, deleted, .. } = *counts;
-        let before = rows + deleted - counts.inserted;
+        let before = if self.is_full() { rows + deleted - counts.inserted } else { current };
         let is_allowed = match self.given.max_deletes {
             Some(MostDeletes::Rows(most)) => deleted <= most,
-            Some(MostDeletes::Percent(most)) => deleted as f64 * 100.0 <= most * before as f64,
-            None => deleted == 0 || (rows > 0 && (before < 20 || deleted * 2 <= before)),
+            Some(MostDeletes::Percent(most)) => most == 100.0 || deleted as f64 * 100.0 <= most * before as f64,
+            None => deleted == 0 || !self.is_full() || (rows > 0 && (before < 20 || deleted * 2 <= before)),
         };
         if is_allowed {
             return Ok(());
         }
         let cause = if rows == 0 { "is empty, and " } else { "" };
         let message =
-            format!("this full load {cause}would close {deleted} of the {} of {table}", counted(before, "current row"));
+            format!("this load {cause}would close {deleted} of the {} of {table}", counted(before, "current row"));
         let error = Error::failed(message).help("if that is right, `max_deletes: 100%` allows it");
         // A key that is read as another type may be found after all.
         Err(Error { depends_on_types: true, ..error.at(self.node.place_of("max_deletes")) })

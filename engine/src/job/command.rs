@@ -90,7 +90,10 @@ impl Endpoint {
 /// What a layout of one table calls it.
 fn layout_table(sinks: &[Named<Sink>]) -> Option<&str> {
     let [Named { kind: sink, .. }] = sinks else { return None };
-    sink.records().filter(|_| sink.from.len() == 1).map(|_| sink.table())
+    sink.records()
+        .filter(|_| sink.from.iter().all(|table| *table == sink.from[0]))
+        .and(sink.from.first())
+        .map(String::as_str)
 }
 
 impl Job {
@@ -106,7 +109,8 @@ impl Job {
     fn showing(step: Step, output: &Endpoint) -> Result<Self> {
         // A name that no query will use for a table of its own.
         const NAME: &str = "the query";
-        Ok(Self { steps: [unwritten(NAME, step)].into(), sinks: output.sink(NAME)?, ..Self::default() })
+        let sinks = output.sink(NAME)?;
+        Ok(Self { steps: [unwritten(layout_table(&sinks).unwrap_or(NAME), step)].into(), sinks, ..Self::default() })
     }
 
     /// One query, over the files that it names and the views of a stage, into one sink.

@@ -92,6 +92,23 @@ impl<I, T: Send, W: Writer<T>, E: Fn(I) -> Result<T> + Send + Sync> Consumer<I> 
     }
 }
 
+struct Taking(usize, Arc<dyn Consumer>);
+
+/// A consumer of several batches at a time, which gives the one in this place to `consumer`.
+pub(crate) fn taking(place: usize, consumer: Arc<dyn Consumer>) -> Arc<dyn Consumer<Vec<RecordBatch>>> {
+    Arc::new(Taking(place, consumer))
+}
+
+impl Consumer<Vec<RecordBatch>> for Taking {
+    fn accept(&self, number: u64, batches: Option<Result<Vec<RecordBatch>>>, ticket: Ticket) {
+        self.1.accept(number, batches.map(|batches| Ok(batches?.swap_remove(self.0))), ticket);
+    }
+
+    fn is_closed(&self) -> bool {
+        self.1.is_closed()
+    }
+}
+
 struct Forward(mpsc::UnboundedSender<(RecordBatch, Ticket)>);
 
 impl Writer<RecordBatch> for Forward {

@@ -10,7 +10,7 @@ mod pool;
 mod pump;
 
 pub(crate) use guard::{BUG, catch_panic};
-pub(crate) use lane::{Consumer, Writer, channel, lane};
+pub(crate) use lane::{Consumer, Writer, channel, lane, taking};
 pub(crate) use pool::Pool;
 pub(crate) use pump::{pump, pump_work, pumped};
 
@@ -26,7 +26,7 @@ use crate::Result;
 /// one may wait for it.
 pub(crate) type Morsel<T = RecordBatch> = Box<dyn FnOnce() -> Result<T> + Send>;
 
-pub(crate) type Morsels = Box<dyn Iterator<Item = Morsel> + Send>;
+pub(crate) type Morsels<T = RecordBatch> = Box<dyn Iterator<Item = Morsel<T>> + Send>;
 
 /// Morsels from an operator, which must wait for its input to tell what the next one is. None waits for another.
 pub(crate) type Work<T = RecordBatch> = BoxStream<'static, Result<Morsel<T>>>;
@@ -34,6 +34,18 @@ pub(crate) type Work<T = RecordBatch> = BoxStream<'static, Result<Morsel<T>>>;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Adds a step to each morsel.
+pub(crate) fn map_morsels<T: 'static, U: 'static>(
+    morsels: Morsels<T>,
+    step: impl Fn(T) -> Result<U> + Send + Sync + 'static,
+) -> Morsels<U> {
+    let step = Arc::new(step);
+    Box::new(morsels.map(move |morsel| {
+        let step = step.clone();
+        Box::new(move || step(morsel()?)) as Morsel<U>
+    }))
+}
+
+/// As [`map_morsels`].
 pub(crate) fn map_work(work: Work, step: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static) -> Work {
     let step = Arc::new(step);
     let extended = work.map_ok(move |morsel| {
@@ -47,6 +59,6 @@ pub(crate) fn map_work(work: Work, step: impl Fn(RecordBatch) -> Result<RecordBa
 pub(crate) type Ticket = Arc<dyn Send + Sync>;
 
 /// The morsels, or one that fails.
-pub(crate) fn or_failure(morsels: Result<Morsels>) -> Morsels {
-    morsels.unwrap_or_else(|error| Box::new(std::iter::once(Box::new(|| Err(error)) as Morsel)))
+pub(crate) fn or_failure<T: 'static>(morsels: Result<Morsels<T>>) -> Morsels<T> {
+    morsels.unwrap_or_else(|error| Box::new(std::iter::once(Box::new(|| Err(error)) as Morsel<T>)))
 }

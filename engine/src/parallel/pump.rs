@@ -10,24 +10,24 @@ use tokio::sync::Semaphore;
 use super::{BUG, Batches, Consumer, Morsels, Pool, Ticket, Work, catch_panic, channel};
 use crate::Result;
 
-struct Pump {
+struct Pump<T> {
     pool: Pool,
     /// The morsels that are left, and the next one's number. `None` after the end.
-    source: Mutex<Option<(Morsels, u64)>>,
-    consumers: Vec<Arc<dyn Consumer>>,
+    source: Mutex<Option<(Morsels<T>, u64)>>,
+    consumers: Vec<Arc<dyn Consumer<T>>>,
 }
 
 /// A ticket whose return takes the next morsel.
-struct Turn(Arc<Pump>);
+struct Turn<T: Clone + 'static>(Arc<Pump<T>>);
 
-impl Drop for Turn {
+impl<T: Clone + 'static> Drop for Turn<T> {
     fn drop(&mut self) {
         let pump = self.0.clone();
         self.0.pool.spawn(move || pump.step());
     }
 }
 
-impl Pump {
+impl<T: Clone + 'static> Pump<T> {
     fn step(self: Arc<Self>) {
         let mut source = self.source.lock();
         let Some((morsels, next)) = source.as_mut() else { return };
@@ -51,13 +51,13 @@ fn hand_out<T: Clone>(consumers: &[Arc<dyn Consumer<T>>], number: u64, batch: Op
     }
 }
 
-fn start(pool: &Pool, morsels: Morsels, consumers: Vec<Arc<dyn Consumer>>, tickets: usize) {
+fn start<T: Clone + 'static>(pool: &Pool, morsels: Morsels<T>, consumers: Vec<Arc<dyn Consumer<T>>>, tickets: usize) {
     let pump = Arc::new(Pump { pool: pool.clone(), source: Mutex::new(Some((morsels, 0))), consumers });
     (0..tickets).for_each(|_| drop(Turn(pump.clone())));
 }
 
 /// Starts running the morsels, and gives every batch to every consumer.
-pub(crate) fn pump(pool: &Pool, morsels: Morsels, consumers: Vec<Arc<dyn Consumer>>) {
+pub(crate) fn pump<T: Clone + 'static>(pool: &Pool, morsels: Morsels<T>, consumers: Vec<Arc<dyn Consumer<T>>>) {
     start(pool, morsels, consumers, pool.tickets());
 }
 

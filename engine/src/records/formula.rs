@@ -66,8 +66,8 @@ impl Inputs {
         mut other: impl FnMut(Input) -> Result<ArrayRef>,
     ) -> Result<RecordBatch> {
         let column = |(input, field): (&Input, &Field)| match *input {
-            Input::Column(_) if field.data_type().is_null() => {
-                Ok(arrow::array::new_null_array(&DataType::Null, rows.len()))
+            Input::Column(_) if field.data_type().is_null() || rows.is_empty() => {
+                Ok(arrow::array::new_null_array(field.data_type(), rows.len()))
             }
             Input::Column(slot) => Ok(forest.column(record, rows.clone(), slot.record, slot.place)?),
             input => other(input),

@@ -7,5 +7,5 @@ mod totals;
 
 pub(crate) use self::formula::{Formula, Scope, Slot};
 pub(crate) use self::groups::{Groups, Step, steps};
-pub(crate) use self::spec::{Content, Purpose, Spec};
+pub(crate) use self::spec::{Content, LINES, Purpose, Spec};
 pub(crate) use self::totals::{Tally, Totals};

@@ -15,6 +15,9 @@ use crate::job::{Node, Options, Place, Value, take_record_dialect};
 use crate::sql::parse_expression;
 use crate::{Error, Result, names};
 
+/// The columns that a reader adds to each table.
+pub(crate) const LINES: [&str; 2] = ["_line", "_parent_line"];
+
 const MOST_RECORDS: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -54,6 +57,8 @@ pub(crate) struct RecordSpec {
 pub(crate) struct Spec {
     pub layout: Arc<Layout>,
     pub records: Vec<RecordSpec>,
+    /// The file that it is in, if that is not the job's.
+    pub path: Option<std::path::PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -146,17 +151,27 @@ impl Parser<'_, '_> {
         let (content, at) =
             (self.content(&given, value, total)?, |key| move |error| Error::in_option(error).at(node.place_of(key)));
         let mut data_type = given.r#type.map(|name| parse_type(&name)).transpose().map_err(at("type"))?;
-        let format = given.format.map(|text| Pattern::new(&text)).transpose().map_err(at("format"))?;
+        let mut format = given.format.map(|text| Pattern::new(&text)).transpose().map_err(at("format"))?;
         if self.purpose == Purpose::Reading && given.implied_decimals.is_none() {
             let is_row_number = value.is_some_and(|sql| sql.text().is_ok_and(|sql| names::fold(sql) == "row_number()"));
+            let is_zoned = self.layout.dialect.style.time_zone.is_some();
+            // A month is no date.
+            let partial = format.take_if(|format| data_type.is_none() && format.value_type(is_zoned).is_none());
+            let whole = format.as_ref().and_then(|format| format.value_type(is_zoned));
             data_type =
-                data_type.or(format.as_ref().map(Pattern::value_type)).or(is_row_number.then_some(DataType::Int64));
+                data_type.or(whole).or(partial.map(|_| DataType::Utf8)).or(is_row_number.then_some(DataType::Int64));
         }
         let pad = given.pad.map(|pad| match pad.as_bytes() {
             [byte @ b' '..=b'~'] => Ok(*byte),
             _ => Err(Error::invalid("`pad` is one ASCII character").at(node.place_of("pad"))),
         });
         let name = given.name.or(given.column);
+        if let Some(own) =
+            name.as_deref().map(names::fold).filter(|own| self.purpose == Purpose::Reading && LINES.contains(&&**own))
+        {
+            return Err(Error::invalid(format!("every table has a column {own} already"))
+                .help("give this field another `name`"));
+        }
         let spec = FieldSpec { content, is_named: name.is_some(), place: node.place.clone() };
         let field = Field {
             name: name.unwrap_or_else(|| format!("field_{number}")),
@@ -225,19 +240,19 @@ impl Spec {
         let fill = fill.map(|FillOptions { multiple_of, text }| Fill { multiple_of, text });
         let layout = Layout { records: vec![Record::default()], dialect, is_fixed, prefix, suffix, fill };
         layout.check_marks().map_err(|error| Error::in_option(error).at(&options.node.place))?;
-        let listed = match options.require_node("layout") {
+        let (path, listed) = match options.require_node("layout") {
             Some(node) if node.text().is_ok() => {
-                let file = options.folder.join(options.read::<String>(node)?);
-                Some(Node::load(&file).map_err(|error| error.at(&node.place))?)
+                let path = options.folder.join(options.read::<String>(node)?);
+                (Some(path.clone()), Some(Node::load(&path).map_err(|error| error.at(&node.place))?))
             }
-            node => node.cloned(),
+            node => (None, node.cloned()),
         };
         let (node, none) = (options.node.clone(), Vec::new);
         let file =
             RecordSpec { table: None, key: none(), parent: Vec::new(), drops_orphans: false, fields: Vec::new(), node };
         let mut parser = Parser { options, purpose, layout, records: vec![file] };
         listed.map_or(Ok(()), |listed| parser.children(&listed, FILE))?;
-        Ok(Self { layout: Arc::new(parser.layout), records: parser.records })
+        Ok(Self { layout: Arc::new(parser.layout), records: parser.records, path })
     }
 
     pub fn name(&self, record: usize) -> &str {

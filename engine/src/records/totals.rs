@@ -89,6 +89,16 @@ fn operands<'a>(sql: &'a Expr, found: &mut impl FnMut((Option<&'a str>, &'a str)
             operands(right, found);
         }
         Expr::Nested(inner) | Expr::UnaryOp { expr: inner, .. } => operands(inner, found),
+        Expr::Function(call)
+            if ["abs", "coalesce", "greatest", "least", "round"].iter().any(|name| is_called(call, name)) =>
+        {
+            let FunctionArguments::List(list) = &call.args else { return };
+            for argument in &list.args {
+                if let FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) = argument {
+                    operands(argument, found);
+                }
+            }
+        }
         Expr::Case { conditions, else_result, .. } => {
             conditions.iter().map(|case| &case.result).chain(else_result.as_deref()).for_each(|it| operands(it, found));
         }
@@ -152,7 +162,8 @@ impl Totals {
         let (layout, scope, range) = (&spec.layout, spec.layout.scope(of), names.range_of(of));
         let mut members = layout.family(scope).filter(|&record| record != FILE);
         let mut count = |record| outer.add(Input::Count(record), spec.name(record), DataType::Int64);
-        let counted = match only_argument(&call).filter(|_| is_called(&call, "count")) {
+        let is_distinct = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some());
+        let counted = match only_argument(&call).filter(|_| is_called(&call, "count") && !is_distinct) {
             Some(FunctionArgExpr::Wildcard) if call.filter.is_none() => {
                 let plus = |one, other| Expr::BinaryOp {
                     left: Box::new(one),
@@ -204,7 +215,9 @@ impl Totals {
                 .help("write count(RECORD) or sum(RECORD.COLUMN)")
         })?;
         let is_seen = |slot: Slot| slot.record == record || !spec.is_total(slot.record, slot.place);
-        if !inputs.slots().all(is_seen) || !owners.iter().all(|owner| layout.lineage(record).any(|seen| seen == *owner))
+        if counted.is_some_and(|counted| counted != record)
+            || !inputs.slots().all(is_seen)
+            || !owners.iter().all(|owner| layout.lineage(record).any(|seen| seen == *owner))
         {
             return Err(Error::invalid(format!("{caption} can use the columns of one record and of its ancestors")));
         }
@@ -250,7 +263,7 @@ impl Totals {
                 Input::Count(record) => Ok(Arc::new(Int64Array::from(forest.counts(scope, groups.clone(), record)))),
                 Input::Column(_) => Err(Error::failed(BUG)),
             })?;
-            take(forest, *slot, rows, formula.over(&inputs)?)?;
+            take(forest, *slot, rows, formula.over(&inputs).map_err(|error| self.locate(error, *slot))?)?;
         }
         Ok(())
     }
@@ -271,9 +284,13 @@ impl Totals {
                 Input::Count(record) => Ok(Arc::new(Int64Array::from(vec![tally.counts[record] as i64]))),
                 Input::Column(_) => Err(Error::failed(BUG)),
             })?;
-            take(forest, *slot, 0..1, formula.over(&inputs)?)?;
+            take(forest, *slot, 0..1, formula.over(&inputs).map_err(|error| self.locate(error, *slot))?)?;
         }
         Ok(())
+    }
+
+    fn locate(&self, error: Error, slot: Slot) -> Error {
+        error.at(&self.spec.records[slot.record].fields[slot.place].place)
     }
 
     /// Puts a total's values into the forest, at these rows.

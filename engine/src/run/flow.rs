@@ -22,10 +22,10 @@ use crate::history::DiffExec;
 use crate::job::Named;
 use crate::log::counted;
 use crate::order::OrderExec;
-use crate::parallel::{Batches, Morsel, Work, channel, map_work, pump, pump_work};
+use crate::parallel::{Batches, Consumer, Morsel, Work, channel, map_work, pump, pump_work, taking};
 use crate::publish::Publisher;
 use crate::sink::{self, Destination, Places, Prepare, Sink, Start, Started, Writing, Written};
-use crate::source::{Reading, Scan, Table, share};
+use crate::source::{Reading, Scan, Shape, Table, share, share_file};
 use crate::sql::{Plan, batches, fed, is_join};
 use crate::{Error, Result};
 
@@ -73,7 +73,7 @@ fn shareable_scans(plan: &Plan) -> Vec<&Plan> {
 
 fn scan_of<'a>(plan: &'a Plan, table: &Arc<Table>) -> Option<(&'a Plan, &'a Scan)> {
     let mut scans = shareable_scans(plan).into_iter().filter_map(|leaf| Some((leaf, Scan::of(leaf)?.0)));
-    scans.find(|(_, scan)| Arc::ptr_eq(&scan.table, table))
+    scans.find(|(_, scan)| Arc::ptr_eq(&scan.table, table) || scan.table.is_beside(table))
 }
 
 /// Returns a line for each sink, saying what it wrote.
@@ -115,6 +115,7 @@ pub(super) async fn run<'a>(
     Ok(lines)
 }
 
+type Consumers = Vec<Arc<dyn Consumer>>;
 type Outcome = BoxFuture<'static, Result<Written>>;
 
 struct Flow<'a> {
@@ -182,7 +183,15 @@ impl<'a> Flow<'a> {
                 (started.map_err(|error| error.at(&place))?, planner.origin_of(sink.kind.table()), place)
             }
         };
-        let locate = move |error: Error| if error.depends_on_types { error.at(query_place) } else { error }.at(place);
+        let history = if let End::Sink(_, writing) = &task.end {
+            writing.pending.as_ref().map(|_| writing.target.to_string())
+        } else {
+            None
+        };
+        let locate = move |error: Error| {
+            let error = history.into_iter().fold(error, Error::context);
+            if error.depends_on_types { error.at(query_place) } else { error }.at(place)
+        };
         Ok((consumer, outcome.map(|outcome| outcome.map_err(locate)).boxed()))
     }
 
@@ -209,7 +218,30 @@ impl<'a> Flow<'a> {
     /// A plan that is only the scan is run whole by the thread that decoded a batch, through to writing it.
     fn start_together(&mut self, tasks: &[Task], table: &Arc<Table>) -> Result<Vec<Outcome>> {
         let (leaves, scans): (Vec<_>, Vec<_>) = tasks.iter().filter_map(|task| scan_of(&task.plan, table)).unzip();
+        let pool = &self.planner.opening.resources.pool;
+        if scans.iter().any(|scan| !Arc::ptr_eq(&scan.table, table)) {
+            let (morsels, shapes) = share_file(&scans)?;
+            let (consumers, outcomes) = self.start_fed(tasks, leaves, shapes)?;
+            pump(pool, morsels, consumers.into_iter().enumerate().map(|(place, own)| taking(place, own)).collect());
+            return Ok(outcomes);
+        }
         let (reading, shapes) = share(table, &scans)?;
+        let (consumers, outcomes) = self.start_fed(tasks, leaves, shapes)?;
+        match reading {
+            Reading::Stored(morsels) => pump(pool, morsels, consumers),
+            // It stops by itself when no consumer is left.
+            Reading::Merged(work) => drop(tokio::spawn(pump_work(pool.clone(), work, consumers))),
+        }
+        Ok(outcomes)
+    }
+
+    /// Starts each task, and gives what takes the batches of its leaf.
+    fn start_fed(
+        &mut self,
+        tasks: &[Task],
+        leaves: Vec<&Plan>,
+        shapes: Vec<Shape>,
+    ) -> Result<(Consumers, Vec<Outcome>)> {
         let (mut consumers, mut outcomes) = (Vec::new(), Vec::new());
         for ((task, leaf), shape) in tasks.iter().zip(leaves).zip(shapes) {
             let (consumer, outcome) = if Arc::ptr_eq(leaf, &task.plan) {
@@ -221,13 +253,7 @@ impl<'a> Flow<'a> {
             consumers.push(consumer);
             outcomes.push(outcome);
         }
-        let pool = &self.planner.opening.resources.pool;
-        match reading {
-            Reading::Stored(morsels) => pump(pool, morsels, consumers),
-            // It stops by itself when no consumer is left.
-            Reading::Merged(work) => drop(tokio::spawn(pump_work(pool.clone(), work, consumers))),
-        }
-        Ok(outcomes)
+        Ok((consumers, outcomes))
     }
 }
 

@@ -133,8 +133,11 @@ impl Engine {
                 table.prove().await?;
             }
             progress.as_mut().map(|progress| progress.stage(planner, &mut publisher)).transpose()?;
-            publisher.publish().map_err(unless_alone)?;
-            writings.iter().flat_map(|writing| &writing.pending).try_for_each(|pending| pending.tidy(log))?;
+            let commits = || writings.iter().flat_map(|writing| &writing.pending);
+            let withdraw =
+                |error: &Error| commits().filter(|_| error.kind == ErrorKind::LostRace).for_each(|it| it.withdraw());
+            publisher.publish().inspect_err(withdraw).map_err(unless_alone)?;
+            commits().try_for_each(|pending| pending.tidy(log))?;
             for (name, table) in &planner.tables {
                 log.summary(format_args!("{name}: read {}", counted(table.rows_read.load(Relaxed), "row")));
             }
@@ -159,7 +162,9 @@ impl Engine {
                 continue;
             }
             let notices = planner.tables.values().flat_map(|table| table.notices());
-            notices.chain(planner.notices).for_each(|notice| log.notice(notice));
+            indexmap::IndexSet::<_>::from_iter(notices.chain(planner.notices))
+                .iter()
+                .for_each(|notice| log.notice(notice));
             return outcome;
         }
     }

@@ -53,7 +53,8 @@ impl Progress {
         }
         for named in job.sources.iter().filter(|source| source.kind.reads_once()) {
             let (mut source, at_path) = (named.kind.clone(), |error: Error| error.at(named.options.place_of("path")));
-            source.usual_columns = self.record.columns(&named.name);
+            (source.usual_columns, source.usual_members) =
+                (self.record.columns(&named.name), self.record.members(&named.name));
             // A landing folder is often empty.
             let files = source.find_if_there(&job.folder).map_err(at_path)?;
             if files.is_empty() && source.usual_columns.is_none() {
@@ -76,7 +77,7 @@ impl Progress {
         tasks.retain(|task| {
             let tables = scanned(&task.plan);
             let is_read =
-                |name: &String| planner.tables_of(name).any(|own| tables.iter().any(|it| it.is_same_source(own)));
+                |name: &String| planner.tables_of(name).any(|(_, own)| tables.iter().any(|it| it.is_same_source(own)));
             let mut landings = self.landings.iter().filter(|(name, ..)| is_read(name)).peekable();
             let is_idle = landings.peek().is_some() && landings.all(|(_, landing, _)| landing.new.is_empty());
             if let (true, End::Sink(sink, _)) = (is_idle, &task.end) {
@@ -89,7 +90,7 @@ impl Progress {
     /// Adds the record to the run's outputs.
     pub fn stage(&mut self, planner: &Planner, publisher: &mut Publisher) -> Result<()> {
         for (name, landing, _) in &self.landings {
-            planner.tables_of(name).for_each(|table| self.record.add(name, landing, &table.schema));
+            planner.tables_of(name).for_each(|(own, table)| self.record.add(name, landing, own, &table.schema));
         }
         self.record.stage(&self.place, publisher)
     }

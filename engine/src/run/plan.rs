@@ -216,7 +216,9 @@ impl<'a> Planner<'a> {
             }
             _ if relation.may_be_local => Ok(None),
             _ if self.member(name).is_some() => self.table(name).await.map(Some),
-            _ if let (Some(usual), false) = (self.job.usual_source, name.contains('.')) => {
+            _ if let Some(usual) =
+                self.job.usual_source.filter(|_| relation.quote.is_some() || !name.contains('.')) =>
+            {
                 let source = &self.job.sources[usual];
                 self.source(&source.name, source, Some(name)).map(Some)
             }
@@ -231,9 +233,9 @@ impl<'a> Planner<'a> {
     }
 
     /// The opened tables of a source.
-    pub fn tables_of(&self, source: &str) -> impl Iterator<Item = &Arc<Table>> {
+    pub fn tables_of(&self, source: &str) -> impl Iterator<Item = (&String, &Arc<Table>)> {
         let is_its = move |name: &str| name == source || self.member(name).is_some_and(|(own, _)| own.name == source);
-        self.tables.iter().filter(move |(name, _)| is_its(name)).map(|(_, table)| table)
+        self.tables.iter().filter(move |(name, _)| is_its(name))
     }
 
     /// Where the step of this name was written, or nowhere.

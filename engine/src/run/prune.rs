@@ -34,7 +34,9 @@ pub(super) fn prune(
     for source in job.sources.iter().map(|source| &source.kind).chain(planner.sources.values()) {
         read.extend(source.find_if_there(&job.folder)?.iter().flat_map(|file| file.identities()));
     }
-    read.extend(job.path.iter().flat_map(|path| Found::Local(path.clone()).identities()));
+    let layouts = job.sinks.iter().filter_map(|sink| sink.kind.records()?.spec.path.as_deref());
+    let layouts = layouts.chain(job.sources.iter().filter_map(|source| source.kind.own_file()));
+    read.extend(job.path.as_deref().into_iter().chain(layouts).flat_map(|path| Found::Local(path.into()).identities()));
     let is_running = |sink: &Named<Sink>| running.iter().any(|other| std::ptr::eq(*other, sink));
     let others = job.sinks.iter().filter(|other| !(other.kind.prunes && is_running(other)));
     let others = others.filter_map(|other| Some(other.kind.target(&job.folder).ok()?.files()?.matcher()));

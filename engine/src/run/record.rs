@@ -141,12 +141,19 @@ impl Record {
         )
     }
 
-    pub fn add(&mut self, source: &str, landing: &Landing, columns: &Schema) {
+    /// Those of each table of a source that has several.
+    pub fn members(&self, source: &str) -> Vec<(String, SchemaRef)> {
+        let member =
+            |name: &String| Some((name.strip_prefix(&fold(source))?.strip_prefix('.')?.into(), self.columns(name)?));
+        self.sources.keys().filter_map(member).collect()
+    }
+
+    /// `table` is the source's name, or that of one of its tables.
+    pub fn add(&mut self, source: &str, landing: &Landing, table: &str, columns: &Schema) {
         if !landing.prints.is_empty() {
-            let read = self.sources.entry(fold(source)).or_default();
-            read.columns =
+            self.sources.entry(fold(table)).or_default().columns =
                 columns.fields().iter().map(|field| (field.name().clone(), field.data_type().to_string())).collect();
-            read.files.extend(landing.prints.iter().cloned());
+            self.sources.entry(fold(source)).or_default().files.extend(landing.prints.iter().cloned());
         }
     }
 

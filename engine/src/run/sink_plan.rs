@@ -114,9 +114,7 @@ impl<'a> Planner<'a> {
         if let Operation::Load(_) = persist.operation {
             rows = Some(self.table(table).await.map_err(|error| error.at(named.options.place_of("from")))?);
         }
-        let Planned { rows, pending, notices } =
-            Box::pin(persist.plan(table, rows, &self.job.folder, self.context())).await?;
-        self.notices.extend(notices);
+        let Planned { rows, pending } = Box::pin(persist.plan(table, rows, &self.job.folder, self.context())).await?;
         let (template, most_rows) = pending.files()?;
         let new = Writing::new(Target::Files(pending.target().clone()), template, &named.kind);
         let writing = Writing {

@@ -7,7 +7,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowLeafColumn, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic;
 use parquet::errors::ParquetError;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use rawflow_formats::order::{Block, Part};
 use serde::Deserialize;
@@ -24,6 +24,8 @@ const GROUP_BYTES: usize = 32 << 20;
 /// The most that a column takes in a row group beside its values: headers, statistics and indexes.
 const CHUNK_OVERHEAD: usize = 640;
 const SHARED_ROWS: usize = 4096;
+const SHARED_BYTES: usize = 256 << 10;
+const WAITING_BYTES: usize = 6 << 20;
 
 #[derive(Debug, Clone, Copy, Deserialize)]
 pub(super) struct Parquet {
@@ -74,10 +76,38 @@ impl Parquet {
         };
         let properties = WriterProperties::builder().set_compression(compression);
         let properties = plain
-            .into_iter()
-            .fold(properties, |properties, name| properties.set_column_dictionary_enabled(name.into(), false));
+            .iter()
+            .fold(properties, |properties, &name| properties.set_column_dictionary_enabled(name.into(), false));
+        let properties = if self.is_staged { for_history(properties, schema, &plain) } else { properties };
         Ok(ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties.build()))?.into_serialized_writer()?)
     }
+}
+
+/// A history is written every night and mostly read whole, so it gets the encodings that are quick both ways.
+fn for_history(properties: WriterPropertiesBuilder, schema: &SchemaRef, plain: &[&str]) -> WriterPropertiesBuilder {
+    let properties = properties
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
+        .set_write_batch_size(1 << 14);
+    schema.fields().iter().fold(properties, |properties, field| {
+        let (column, data_type) = (|| field.name().as_str().into(), field.data_type());
+        let is_whole =
+            data_type.is_integer() || data_type.is_temporal() || matches!(data_type, DataType::Decimal128(..=18, _));
+        let bare = |properties: WriterPropertiesBuilder| {
+            properties
+                .set_column_dictionary_enabled(column(), false)
+                .set_column_compression(column(), basic::Compression::UNCOMPRESSED)
+        };
+        match field.name().as_str() {
+            _ if is_whole => bare(properties).set_column_encoding(column(), basic::Encoding::DELTA_BINARY_PACKED),
+            crate::history::DIGEST => bare(properties).set_column_statistics_enabled(column(), EnabledStatistics::None),
+            // Text that repeats so much is in every row group.
+            name if data_type.is_string() && !plain.contains(&name) => {
+                properties.set_column_statistics_enabled(column(), EnabledStatistics::None)
+            }
+            _ => properties,
+        }
+    })
 }
 
 /// Whether so few of a column's values repeat that building a dictionary for each row group would be in vain.
@@ -120,7 +150,9 @@ impl Format for Parquet {
         let group_overhead = (names + empty.schema_descr().num_columns() * CHUNK_OVERHEAD) as u64;
         empty.finish()?;
         let (schema, pool, empty) = (start.schema.clone(), start.pool.clone(), empty.inner()[..].into());
-        start.run(Files { options: *self, schema, pool, empty, group_overhead })
+        // A limit by size needs to know what the rows so far have come to.
+        let most_waiting = if start.places.writing.rollover.size.is_some() { 0 } else { WAITING_BYTES };
+        start.run(Files { options: *self, schema, pool, empty, group_overhead, most_waiting })
     }
 }
 
@@ -133,6 +165,24 @@ struct Files {
     /// A file without rows.
     empty: std::sync::Arc<[u8]>,
     group_overhead: u64,
+    /// Columns are encoded together once they have this many bytes. The more, the less the threads wait for each other.
+    most_waiting: usize,
+}
+
+impl Files {
+    /// Few rows are not worth handing to other threads.
+    fn each<T: Send, U: Send>(
+        &self,
+        is_shared: bool,
+        items: Vec<T>,
+        work: impl Fn(T) -> Result<U> + Sync,
+    ) -> Result<Vec<U>> {
+        if is_shared { self.pool.map(items, work) } else { items.into_iter().map(work).collect() }
+    }
+}
+
+fn plain_size(batch: &RecordBatch) -> usize {
+    Part::whole(Block::new(batch.clone(), [].into())).size()
 }
 
 type Leaves = (RecordBatch, Vec<ArrowLeafColumn>);
@@ -150,7 +200,15 @@ impl Encoding for Files {
     }
 
     fn begin(&self, slot: Slot) -> Result<(RowGroups, Output)> {
-        let groups = RowGroups { files: self.clone(), file: None, columns: Vec::new(), rows: 0, closed: 0 };
+        let groups = RowGroups {
+            files: self.clone(),
+            file: None,
+            columns: Vec::new(),
+            rows: 0,
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            closed: 0,
+        };
         Ok((groups, slot.open(Action::Put)?))
     }
 }
@@ -162,6 +220,9 @@ struct RowGroups {
     /// The open row group's columns and rows.
     columns: Vec<ArrowColumnWriter>,
     rows: usize,
+    /// For each column, those of its rows that are yet to be encoded.
+    waiting: Vec<Vec<ArrowLeafColumn>>,
+    waiting_bytes: usize,
     closed: usize,
 }
 
@@ -174,29 +235,35 @@ fn drain(file: &mut SerializedFileWriter<Vec<u8>>, output: &mut Output) -> Resul
 impl RowGroups {
     fn open_group(&mut self, first: &RecordBatch) -> Result<()> {
         let columns = first.schema_ref().fields().iter().zip(first.columns());
-        let plain = columns.filter(|(_, column)| is_varied(column)).map(|(field, _)| field.name().as_str());
+        let plain = columns
+            .filter(|(_, column)| self.file.is_none() && is_varied(column))
+            .map(|(field, _)| field.name().as_str())
+            .collect();
         let (_, factory) = match &mut self.file {
             Some(file) => file,
-            none => none.insert(self.files.options.writer(&self.files.schema, plain.collect())?),
+            none => none.insert(self.files.options.writer(&self.files.schema, plain)?),
         };
         self.columns = factory.create_column_writers(self.closed)?;
         Ok(())
     }
 
-    /// Few rows are not worth handing to other threads.
-    fn each<T: Send, U: Send>(
-        pool: &Pool,
-        rows: usize,
-        items: Vec<T>,
-        work: impl Fn(T) -> Result<U> + Sync,
-    ) -> Result<Vec<U>> {
-        if rows < SHARED_ROWS { items.into_iter().map(work).collect() } else { pool.map(items, work) }
+    fn encode_waiting(&mut self) -> Result<()> {
+        let is_worth_sharing = std::mem::take(&mut self.waiting_bytes) >= SHARED_BYTES;
+        let mut columns = Vec::from_iter(self.columns.iter_mut().zip(std::mem::take(&mut self.waiting)));
+        // The last columns are often the long texts, which should not be left to one thread at the end.
+        columns.reverse();
+        let write = |(column, leaves): (&mut ArrowColumnWriter, Vec<_>)| {
+            Ok(leaves.iter().try_for_each(|leaf| column.write(leaf))?)
+        };
+        self.files.each(is_worth_sharing, columns, write).map(drop)
     }
 
     fn close_group(&mut self, output: &mut Output) -> Result<()> {
+        self.encode_waiting()?;
         let Some((file, _)) = self.file.as_mut().filter(|_| self.rows > 0) else { return Ok(()) };
-        let chunks =
-            Self::each(&self.files.pool, self.rows, std::mem::take(&mut self.columns), |column| Ok(column.close()?))?;
+        let chunks = self
+            .files
+            .each(self.rows >= SHARED_ROWS, std::mem::take(&mut self.columns), |column| Ok(column.close()?))?;
         let mut group = file.next_row_group()?;
         chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
         group.close()?;
@@ -216,15 +283,18 @@ impl Framing<Leaves> for RowGroups {
         if self.rows == 0 {
             self.open_group(&batch)?;
         }
-        let columns = self.columns.iter_mut().zip(leaves).collect();
-        Self::each(&self.files.pool, batch.num_rows(), columns, |(column, leaf)| Ok(column.write(&leaf)?))?;
-        self.rows += batch.num_rows();
+        self.waiting.resize_with(leaves.len(), Vec::new);
+        self.waiting.iter_mut().zip(leaves).for_each(|(waiting, leaf)| waiting.push(leaf));
+        (self.rows, self.waiting_bytes) = (self.rows + batch.num_rows(), self.waiting_bytes + plain_size(&batch));
+        if self.waiting_bytes >= self.files.most_waiting {
+            self.encode_waiting()?;
+        }
         if self.rows >= GROUP_ROWS || self.open_bytes() >= GROUP_BYTES { self.close_group(output) } else { Ok(()) }
     }
 
     /// Rows count at their plain size until they are encoded, with room for a dictionary's indices and for levels.
     fn final_size(&self, (batch, leaves): &Leaves, written: u64) -> u64 {
-        let plain = Part::whole(Block::new(batch.clone(), [].into())).size() + 3 * batch.num_rows() * leaves.len();
+        let plain = plain_size(batch) + 3 * batch.num_rows() * leaves.len();
         let values = written + (self.open_bytes() + plain + (self.rows * leaves.len()).div_ceil(4)) as u64;
         values + values / 128 + self.files.empty.len() as u64 + (self.closed as u64 + 1) * self.files.group_overhead
     }

@@ -299,8 +299,11 @@ impl InputFile for File {
         false
     }
 
-    fn skipped_rows(&self) -> u64 {
-        self.text.skipped_rows.load(Relaxed)
+    fn notice(&self) -> Option<String> {
+        let rows = self.text.skipped_rows.load(Relaxed);
+        (rows > 0).then(|| {
+            format!("skipped {}; `keep_empty_rows: true` reads them as nulls", crate::log::counted(rows, "empty row"))
+        })
     }
 
     fn facts(&self) -> Vec<(&'static str, serde_json::Value)> {

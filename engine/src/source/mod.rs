@@ -34,7 +34,9 @@ pub(crate) use self::dsv::{check_rows, layout_of};
 pub(crate) use self::files::InputPath;
 pub(crate) use self::found::Found;
 pub(crate) use self::raw::MappedRaw;
-pub(crate) use self::scan::{Scan, share};
+pub(crate) use self::records::has_records;
+pub(crate) use self::scan::{Scan, share, share_file};
+pub(crate) use self::shape::Shape;
 pub(crate) use self::sorted::Reading;
 use self::sorted::StoredOrder;
 pub(crate) use self::spools::Spools;
@@ -64,8 +66,9 @@ pub(crate) struct Source {
     format: Arc<dyn Format>,
     /// The files to read, in the place of all that `paths` name.
     pub chosen: Option<Vec<InputPath>>,
-    /// The table's columns if there is no file.
+    /// The table's columns if there is no file, and those of each of its tables by its folded name.
     pub usual_columns: Option<SchemaRef>,
+    pub usual_members: Vec<(String, SchemaRef)>,
 }
 
 /// The options of every file source.
@@ -96,7 +99,14 @@ impl Source {
         let at_path = |error: Error| error.at(options.node.place_of("path"));
         paths.iter().try_for_each(|path| Url::parse(path).map(drop)).map_err(at_path)?;
         let format = Arc::new(format(options, paths.first().map_or("", String::as_str))?);
-        Ok(Self { paths, shared: options.take()?, format, chosen: None, usual_columns: None })
+        Ok(Self {
+            paths,
+            shared: options.take()?,
+            format,
+            chosen: None,
+            usual_columns: None,
+            usual_members: Vec::new(),
+        })
     }
 
     pub fn of_raw_file(file: InputPath) -> Self {
@@ -109,13 +119,27 @@ impl Source {
 
     /// For a format that finds its own files.
     fn of_format(format: Arc<dyn Format>) -> Self {
-        Self { paths: Vec::new(), shared: SharedOptions::default(), format, chosen: None, usual_columns: None }
+        Self {
+            paths: Vec::new(),
+            shared: SharedOptions::default(),
+            format,
+            chosen: None,
+            usual_columns: None,
+            usual_members: Vec::new(),
+        }
     }
 
     /// If it has several tables, each one's name and how it is opened.
     pub fn members(&self, folder: &Path) -> Result<Option<Vec<(String, Self)>>> {
-        let member = |(name, format)| (name, Self { format, usual_columns: None, ..self.clone() });
+        let member = |(name, format): (String, _)| {
+            let usual = self.usual_members.iter().find(|(own, _)| *own == crate::names::fold(&name));
+            (name, Self { format, usual_columns: usual.map(|(_, columns)| columns.clone()), ..self.clone() })
+        };
         Ok(self.format.members(folder)?.map(|members| members.into_iter().map(member).collect()))
+    }
+
+    pub fn own_file(&self) -> Option<&Path> {
+        self.format.own_file()
     }
 
     pub fn reads_once(&self) -> bool {
@@ -166,6 +190,11 @@ trait Format: Debug + Send + Sync {
         Ok(None)
     }
 
+    /// A file that its options are in.
+    fn own_file(&self) -> Option<&Path> {
+        None
+    }
+
     /// Gives one file for each path, leaving out any that has no columns.
     fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened>;
 }
@@ -203,6 +232,11 @@ trait InputFile: Send + Sync {
 
     fn morsels(self: Arc<Self>, request: Request) -> Result<Morsels>;
 
+    /// Such a file has several tables, which one pass can read together.
+    fn as_records(&self) -> Option<&records::File> {
+        None
+    }
+
     /// Morsels that check what the file says of itself, if no scan has done so to its end.
     fn unproven(self: Arc<Self>) -> Option<Result<Morsels>> {
         None
@@ -211,8 +245,8 @@ trait InputFile: Send + Sync {
     /// What `inspect` says about the file, beside its columns.
     fn facts(&self) -> Vec<(&'static str, serde_json::Value)>;
 
-    /// The empty rows that reading has passed over.
-    fn skipped_rows(&self) -> u64 {
-        0
+    /// What reading has done so far that the user should know.
+    fn notice(&self) -> Option<String> {
+        None
     }
 }

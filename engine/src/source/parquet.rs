@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use datafusion::datasource::physical_plan::parquet::{
     Int96Coercer, ParquetAccessPlan, ParquetFileMetrics, RowGroupAccessPlanFilter,
 };
@@ -58,6 +58,10 @@ fn load(bytes: &bytes::Bytes) -> Result<ArrowReaderMetadata, ParquetError> {
     }
 }
 
+pub(super) fn text_as_views(data_type: &DataType) -> DataType {
+    if *data_type == DataType::Utf8 { DataType::Utf8View } else { data_type.clone() }
+}
+
 impl Format for Parquet {
     fn name(&self) -> &'static str {
         "parquet"
@@ -74,6 +78,17 @@ impl File {
     pub fn open(path: InputPath) -> Result<Self> {
         let bytes = path.map()?.all();
         Ok(Self { metadata: guarded(&path, || load(&bytes))?, path })
+    }
+
+    /// Gives its text as views, which are quicker to take from a dictionary and to group by.
+    pub fn with_text_as_views(self) -> Result<Self> {
+        let field = |field: &FieldRef| Field::clone(field).with_data_type(text_as_views(field.data_type()));
+        let schema = Schema::new(Vec::from_iter(self.metadata.schema().fields().iter().map(field)));
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+        Ok(Self {
+            metadata: guarded(&self.path, || ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options))?,
+            ..self
+        })
     }
 
     /// What each row group says of a column's values.

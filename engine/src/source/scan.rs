@@ -37,7 +37,7 @@ use super::{Reading, Table, WHOLE_FILE};
 use crate::Result;
 use crate::log::counted;
 use crate::order::sort_exprs;
-use crate::parallel::{Batches, Pool, map_work, pumped};
+use crate::parallel::{Batches, Morsels, Pool, map_work, pumped};
 use crate::sql::Plan;
 
 #[derive(Debug)]
@@ -186,6 +186,15 @@ pub(crate) fn share(table: &Arc<Table>, scans: &[&Scan]) -> Result<(Reading, Vec
     let morsels =
         (0..table.files.len()).flat_map(move |file| table.morsels(file, WHOLE_FILE, &columns, any_filter.as_ref()));
     Ok((Reading::Stored(Box::new(morsels)), shapes))
+}
+
+/// As [`share`], for scans of tables that are [beside each other](Table::is_beside). Each morsel has a batch for each.
+pub(crate) fn share_file(scans: &[&Scan]) -> Result<(Morsels<Vec<RecordBatch>>, Vec<Shape>)> {
+    let tables = Vec::from_iter(
+        scans.iter().map(|scan| (scan.table.clone(), Vec::from_iter(scan.columns().collect::<BTreeSet<_>>()))),
+    );
+    let shapes = scans.iter().zip(&tables).map(|(scan, (_, columns))| scan.shape(columns)).collect::<Result<_>>()?;
+    Ok((Box::new((0..tables[0].0.files.len()).flat_map(move |file| Table::morsels_of_each(&tables, file))), shapes))
 }
 
 impl Reading {

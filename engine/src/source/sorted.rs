@@ -14,7 +14,7 @@ use rawflow_formats::raw::Sorting;
 use super::table::TableFile;
 use super::{Table, WHOLE_FILE};
 use crate::order::{self, Claim, Layout, checked, merge, sort_exprs};
-use crate::parallel::{Morsel, Morsels, Work, map_work, pumped};
+use crate::parallel::{Morsels, Work, map_morsels, map_work, pumped};
 use crate::{Result, types};
 
 /// What a run may take while it is being merged with others: a batch in use, and those read ahead.
@@ -159,11 +159,7 @@ impl Table {
         if in_order && order.merged_runs() > 1 {
             return Ok(Reading::Merged(map_work(stream::iter(passes).flat_map(Pass::merged).boxed(), narrow)));
         }
-        let narrow = Arc::new(narrow);
-        Ok(Reading::Stored(Box::new(passes.into_iter().flat_map(Pass::stored).map(move |morsel| -> Morsel {
-            let narrow = narrow.clone();
-            Box::new(move || narrow(morsel()?))
-        }))))
+        Ok(Reading::Stored(map_morsels(Box::new(passes.into_iter().flat_map(Pass::stored)), narrow)))
     }
 
     /// Checks `sorted_by` to the end, if a `limit` has relied on it and stopped before.

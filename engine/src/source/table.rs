@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::{StringArray, new_null_array};
+use arrow::array::{RecordBatch, StringArray, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_expr::expressions::Column;
@@ -18,7 +18,7 @@ use super::sorted::TableOrder;
 use super::{Alignment, Found, InputFile, MissingColumns, Opening, Request, Source, Undeclared};
 use crate::log::counted;
 use crate::memory::Resources;
-use crate::parallel::{Morsel, Morsels, or_failure, pumped};
+use crate::parallel::{Morsels, map_morsels, or_failure, pumped};
 use crate::{Error, Result, names, types};
 
 #[derive(Clone)]
@@ -203,16 +203,40 @@ impl Table {
 
     /// What was done to the files that the user should know, so far.
     pub fn notices(&self) -> impl Iterator<Item = String> {
-        let skipped =
-            self.files.iter().map(|entry| (entry.file.path(), entry.file.skipped_rows())).filter(|(_, rows)| *rows > 0);
-        let skipped = skipped.map(|(path, rows)| {
-            format!(
-                "{}: skipped {}; `keep_empty_rows: true` reads them as nulls",
-                path.shown,
-                counted(rows, "empty row")
-            )
-        });
-        self.notices.iter().cloned().chain(skipped)
+        let own = |TableFile { file, .. }: &TableFile| Some(format!("{}: {}", file.path().shown, file.notice()?));
+        self.notices.iter().cloned().chain(self.files.iter().filter_map(own))
+    }
+
+    /// What to ask of a file for some columns, and what makes its batches the table's.
+    fn request(
+        self: &Arc<Self>,
+        file: usize,
+        bytes: Range<u64>,
+        columns: &[usize],
+        filter: Option<&Arc<dyn PhysicalExpr>>,
+    ) -> (Request, impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + use<>) {
+        let TableFile { file, places } = &self.files[file];
+        let place = |column: usize| places.get(column).copied().flatten();
+        let mut wanted: Vec<usize> = columns.iter().filter_map(|&column| place(column)).collect();
+        wanted.sort_unstable();
+        let recipe = Vec::from_iter(
+            columns.iter().map(|&column| (column, place(column).and_then(|place| wanted.binary_search(&place).ok()))),
+        );
+        let filter = filter.and_then(|filter| filter_for(filter, &self.schema, &file.schema(), place));
+        let schema =
+            Arc::new(Schema::new(Vec::from_iter(columns.iter().map(|&column| self.schema.fields()[column].clone()))));
+        let (table, name) = (self.clone(), file.path().name.clone());
+        let finish = move |batch: RecordBatch| {
+            let rows = batch.num_rows();
+            table.rows_read.fetch_add(rows as u64, Relaxed);
+            let column = |(&(column, found), field): (&(usize, Option<usize>), &Arc<Field>)| match found {
+                Some(found) => types::cast(batch.column(found), field.data_type()),
+                None if table.file_column == Some(column) => Ok(Arc::new(StringArray::new_repeated(&name, rows)) as _),
+                None => Ok(new_null_array(field.data_type(), rows)),
+            };
+            types::batch(&schema, recipe.iter().zip(schema.fields()).map(column).collect::<Result<_>>()?, rows)
+        };
+        (Request { columns: wanted, bytes, filter }, finish)
     }
 
     /// Reads some columns from some bytes of a file. Parts where no row passes `filter` may be left out.
@@ -223,37 +247,28 @@ impl Table {
         columns: &[usize],
         filter: Option<&Arc<dyn PhysicalExpr>>,
     ) -> Morsels {
-        let TableFile { file, places } = &self.files[file];
-        let place = |column: usize| places.get(column).copied().flatten();
-        let mut wanted: Vec<usize> = columns.iter().filter_map(|&column| place(column)).collect();
-        wanted.sort_unstable();
-        let recipe: Arc<[(usize, Option<usize>)]> = columns
-            .iter()
-            .map(|&column| (column, place(column).and_then(|place| wanted.binary_search(&place).ok())))
-            .collect();
-        let filter = filter.and_then(|filter| filter_for(filter, &self.schema, &file.schema(), place));
-        let morsels = or_failure(file.clone().morsels(Request { columns: wanted, bytes, filter }));
+        let (request, finish) = self.request(file, bytes, columns, filter);
+        map_morsels(or_failure(self.files[file].file.clone().morsels(request)), finish)
+    }
 
-        let schema = Arc::new(Schema::new(
-            columns.iter().map(|&column| self.schema.fields()[column].clone()).collect::<Vec<_>>(),
-        ));
-        let (table, name) = (self.clone(), file.path().name.clone());
-        Box::new(morsels.map(move |morsel| -> Morsel {
-            let (table, schema, recipe, name) = (table.clone(), schema.clone(), recipe.clone(), name.clone());
-            Box::new(move || {
-                let batch = morsel()?;
-                let rows = batch.num_rows();
-                table.rows_read.fetch_add(rows as u64, Relaxed);
-                let column = |(&(column, found), field): (&(usize, Option<usize>), &Arc<Field>)| match found {
-                    Some(found) => types::cast(batch.column(found), field.data_type()),
-                    None if table.file_column == Some(column) => {
-                        Ok(Arc::new(StringArray::new_repeated(&name, rows)) as _)
-                    }
-                    None => Ok(new_null_array(field.data_type(), rows)),
-                };
-                types::batch(&schema, recipe.iter().zip(schema.fields()).map(column).collect::<Result<_>>()?, rows)
-            })
-        }))
+    /// Whether the two are different tables of the same files, and one pass can read both.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        let first =
+            |table: &Self| table.files.first().filter(|_| table.order.is_none()).map(|entry| entry.file.clone());
+        let (Some(ours), Some(theirs)) = (first(self), first(other)) else { return false };
+        ours.as_records().zip(theirs.as_records()).is_some_and(|(ours, theirs)| ours.is_in_same_file(theirs))
+    }
+
+    /// Reads some columns of each of these tables, which are [beside each other](Self::is_beside), from one file.
+    pub(super) fn morsels_of_each(tables: &[(Arc<Self>, Vec<usize>)], file: usize) -> Morsels<Vec<RecordBatch>> {
+        let (requests, finishes): (Vec<_>, Vec<_>) =
+            tables.iter().map(|(table, columns)| table.request(file, super::WHOLE_FILE, columns, None)).unzip();
+        let files =
+            Vec::from_iter(tables.iter().filter_map(|(table, _)| table.files[file].file.as_records()).zip(requests));
+        let finish = move |batches: Vec<RecordBatch>| {
+            batches.into_iter().zip(&finishes).map(|(batch, finish)| finish(batch)).collect()
+        };
+        map_morsels(or_failure(files[0].0.together(&files)), finish)
     }
 }
 

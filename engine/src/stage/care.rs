@@ -25,7 +25,7 @@ fn planned(snapshot: &Arc<Snapshot>, rows: Option<Plan>, entry: Option<(Event, S
     // Rows are only ever written to take the place of all.
     pending.removed = if rows.is_some() { snapshot.files.clone() } else { Vec::new() };
     let rows = rows.unwrap_or_else(|| Arc::new(EmptyExec::new(snapshot.definition.schema())));
-    Planned { rows, pending, notices: Vec::new() }
+    Planned { rows, pending }
 }
 
 pub(super) fn undo(snapshot: Arc<Snapshot>) -> Result<Planned> {
@@ -98,7 +98,9 @@ fn without(rows: LogicalPlanBuilder, erased: Bits, definition: &Definition) -> R
         Ok(value.alias(field.name()))
     };
     let columns = definition.schema().fields().iter().map(column).collect::<Result<Vec<_>>>()?;
-    Ok(rows.filter((!is_tombstone).or(replaces_erased.is_false()))?.project(columns)?)
+    Ok(rows
+        .filter((!is_tombstone).or(replaces_erased.is_false().and(ident(REPLACES).not_eq(ident(ID)))))?
+        .project(columns)?)
 }
 
 pub(super) async fn purge(snapshot: Arc<Snapshot>, condition: &ast::Expr, context: Context<'_>) -> Result<Planned> {
@@ -117,6 +119,7 @@ pub(super) async fn purge(snapshot: Arc<Snapshot>, condition: &ast::Expr, contex
     let summary = format!("erased {} from {}", counted(erased, "version"), snapshot.location.shown());
     let mut planned =
         planned(&snapshot, Some(session.physical_plan(&rows).await?), Some((Event::Purge { erased }, state)), summary);
-    planned.pending.erases = true;
+    let commits = snapshot.commits(0..snapshot.next_version())?;
+    planned.pending.erased = Some(commits.into_iter().flat_map(|commit| commit.added).collect());
     Ok(planned)
 }

@@ -1,5 +1,6 @@
 //! The commit that makes an operation's files a part of its table.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use deltalake_core::kernel::{Action as DeltaAction, Add, Remove};
@@ -30,11 +31,19 @@ pub(crate) struct Pending {
     pub(super) removed: Vec<(String, u64)>,
     /// Files of an earlier version that come back.
     pub(super) restored: Vec<(String, u64)>,
-    /// Whether all files that are not in the new version go for good.
-    pub(super) erases: bool,
+    /// If all files that are not in the new version go for good, those that any commit has named.
+    pub(super) erased: Option<HashSet<String>>,
+    pub(super) notices: Vec<String>,
     conclude: Box<dyn Fn() -> Result<Outcome> + Send + Sync>,
     /// The names of the new version's files, once its commit has been staged.
     committed: Mutex<Option<Vec<String>>>,
+}
+
+/// For one of our data files, the version that it was written for.
+pub(super) fn version_of(name: &str) -> Option<u64> {
+    let [version, run, number] = Vec::from_iter(name.strip_suffix(".parquet")?.split('-'))[..] else { return None };
+    let is_ours = (version.len(), run.len(), number.len()) == (10, 32, 5) && u128::from_str_radix(run, 16).is_ok();
+    version.parse().ok().filter(|_| is_ours)
 }
 
 impl Pending {
@@ -45,7 +54,8 @@ impl Pending {
             redefinition: Vec::new(),
             removed,
             restored,
-            erases: false,
+            erased: None,
+            notices: Vec::new(),
             conclude,
             committed: Mutex::default(),
         }
@@ -73,6 +83,9 @@ impl Pending {
             Event::Compact => ("OPTIMIZE", false),
             Event::Purge { .. } => ("DELETE", true),
         };
+        let size = |files: &[(String, u64)]| files.iter().map(|(_, size)| size).sum::<u64>();
+        let bytes =
+            size(&self.snapshot.files) - size(&self.removed) + added.iter().map(|(_, size, _)| size).sum::<u64>();
         let info = json!({ "commitInfo": {
             "timestamp": now,
             "operation": operation,
@@ -80,7 +93,7 @@ impl Pending {
             "engineInfo": concat!("rawflow/", env!("CARGO_PKG_VERSION")),
             // No two runs write the same bytes, so a run can tell its own commit from another's.
             "txnId": uuid::Uuid::new_v4().to_string(),
-            "rawflow": Entry { version: schema::VERSION, event, state },
+            "rawflow": Entry { version: schema::VERSION, event, state, bytes },
         }});
         let remove = |(path, size): &(String, u64)| {
             let (path, size) = (path.clone(), Some(*size as i64));
@@ -124,16 +137,24 @@ impl Pending {
         Ok(summary)
     }
 
-    /// Removes the files that runs which lost the race for this version have left, or with `erases` all that are not in it.
+    /// Removes the files that runs which lost the race for this version have left, or to erase, all that are not in it.
     fn sweep(&self, kept: &[String]) -> Result<()> {
         let (location, version) = (&self.snapshot.location, self.snapshot.next_version());
-        let is_left_over = |name: &String| match name.split_once('-').and_then(|(start, _)| start.parse::<u64>().ok()) {
-            _ if !name.ends_with(".parquet") || kept.contains(name) => false,
+        let is_left_over = |name: &String| match (version_of(name), &self.erased) {
+            _ if kept.contains(name) => false,
             // A later one may be on its way into the table.
-            Some(own) => own == version || (self.erases && own < version),
-            None => self.erases,
+            (Some(own), erased) => own == version || (erased.is_some() && own < version),
+            (None, erased) => erased.as_ref().is_some_and(|named| named.contains(name)),
         };
         location.remove(&Vec::from_iter(location.list("")?.into_iter().filter(is_left_over)))
+    }
+
+    /// Removes its new files, after another run has taken their version.
+    pub fn withdraw(&self) {
+        let mut own = self.committed.lock().take().unwrap_or_default();
+        own.retain(|name| version_of(name) == Some(self.snapshot.next_version()));
+        // The winner may have removed them already.
+        let _ = self.snapshot.location.remove(&own);
     }
 
     /// After the run has published. Only an erasure that fails is an error, since the commit stands without the rest.
@@ -144,7 +165,8 @@ impl Pending {
             return Ok(());
         };
         let swept = self.sweep(&kept);
-        if self.erases {
+        self.notices.iter().for_each(|notice| log.notice(notice));
+        if self.erased.is_some() {
             swept.clone().map_err(|error| {
                 error.context("the rows have left the views, but not the old files").help("run the purge again")
             })?;

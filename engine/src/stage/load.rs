@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident};
 
-use super::commit::Outcome;
+use super::commit::{Outcome, version_of};
 use super::log::{Event, Load, State};
 use super::{Context, Pending, Planned, Snapshot, schema};
 use crate::history::{
@@ -13,6 +13,9 @@ use crate::history::{
 use crate::source::{Stored, View};
 use crate::sql::{Plan, concatenation};
 use crate::{Error, Result};
+
+/// A feed's times may be in a zone that is ahead of UTC.
+const CLOCK_SLACK: i64 = 86_400_000_000;
 
 /// How a load's time lies among those of the loads before it.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +29,8 @@ enum Timing {
     Overlapping,
 }
 
-fn timing(snapshot: &Snapshot, time: i64, options: &LoadOptions) -> Result<Timing> {
+/// Also returns how many of the table's columns there were at that time.
+fn timing(snapshot: &Snapshot, time: i64, options: &LoadOptions) -> Result<(Timing, usize)> {
     let (state, table) = (snapshot.state, snapshot.location.shown());
     let behind = |kind: &str, later: i64| {
         let message =
@@ -39,19 +43,21 @@ fn timing(snapshot: &Snapshot, time: i64, options: &LoadOptions) -> Result<Timin
         let is_dated = options.given.sequence_by.is_some();
         return match state.last_full_load.filter(|&full| time < full && !is_dated) {
             Some(full) => Err(behind("a full load", full)),
-            None if is_dated || Some(time) < state.last_change => Ok(Timing::Overlapping),
-            None => Ok(Timing::Latest),
+            None if is_dated || Some(time) < state.last_change => Ok((Timing::Overlapping, usize::MAX)),
+            None => Ok((Timing::Latest, usize::MAX)),
         };
     }
     if Some(time) > state.last_load.max(state.last_change) {
-        return Ok(Timing::Latest);
+        return Ok((Timing::Latest, usize::MAX));
     }
     let loads = Snapshot::loads(&snapshot.commits(0..snapshot.next_version())?);
     let times = loads.iter().filter(|(_, load)| load.is_full).map(|(_, load)| load.as_of);
+    let earlier = loads.iter().map(|(_, load)| load).filter(|load| load.as_of <= time).max_by_key(|load| load.as_of);
+    let columns = earlier.or(loads.first().map(|(_, load)| load)).map_or(0, |load| load.columns);
     match (times.filter(|&other| other >= time).min(), state.last_change.filter(|&change| change > time)) {
-        (Some(same), _) if same == time => Ok(Timing::Again),
+        (Some(same), _) if same == time => Ok((Timing::Again, columns)),
         (_, Some(change)) => Err(behind("an incremental load", change)),
-        (next, None) => Ok(next.map_or(Timing::Latest, Timing::Late)),
+        (next, None) => Ok(next.map_or((Timing::Latest, usize::MAX), |next| (Timing::Late(next), columns))),
     }
 }
 
@@ -67,7 +73,13 @@ fn time_of(options: &LoadOptions, state: State, now: i64) -> Result<i64> {
     }
 }
 
-fn outcome(snapshot: &Snapshot, options: &LoadOptions, time: i64, timing: Timing, counts: Counts) -> Result<Outcome> {
+fn outcome(
+    snapshot: &Snapshot,
+    options: &LoadOptions,
+    (time, timing): (i64, Timing),
+    columns: usize,
+    counts: Counts,
+) -> Result<Outcome> {
     let (table, state, is_full) = (snapshot.location.shown(), snapshot.state, options.is_full());
     let Counts { inserted, changed, deleted, .. } = counts;
     let changes = format!("{inserted} inserted, {changed} changed, {deleted} deleted");
@@ -82,9 +94,7 @@ fn outcome(snapshot: &Snapshot, options: &LoadOptions, time: i64, timing: Timing
         let error = error.help("give this one another `as_of`, or `rawflow stage undo` that one");
         return Err(Error { depends_on_types: true, ..error.at(options.node.place_of("as_of")) });
     }
-    if is_full {
-        options.check_deletes(&counts, &table)?;
-    }
+    options.check_deletes(&counts, state.current_rows, &table)?;
     let is_late = matches!(timing, Timing::Late(_));
     let next = State {
         next_id: state.next_id + counts.added as i64,
@@ -93,7 +103,7 @@ fn outcome(snapshot: &Snapshot, options: &LoadOptions, time: i64, timing: Timing
         last_full_load: state.last_full_load.max(is_full.then_some(time)),
         last_change: if is_full { state.last_change } else { state.last_change.max(counts.last_start).max(Some(time)) },
     };
-    let load = Load { as_of: time, is_full, is_late, first_id: state.next_id, counts };
+    let load = Load { as_of: time, is_full, is_late, first_id: state.next_id, columns, counts };
     Ok(Outcome {
         entry: Some((Event::Load(load), next)),
         summary: format!("{changes} in {table} as of {}", shown_time(time)),
@@ -144,9 +154,14 @@ pub(super) async fn plan(
     context: Context<'_>,
 ) -> Result<Planned> {
     let (table, state, is_full) = (snapshot.location.shown(), snapshot.state, options.is_full());
+    if snapshot.version.is_none() && snapshot.location.list("")?.iter().any(|name| version_of(name) > Some(0)) {
+        return Err(Error::failed(format!("{table} has the files of a history, and no log"))
+            .help("put its `_delta_log` folder back"));
+    }
     let time = time_of(options, state, context.now)?;
-    let (timing, known) = (timing(&snapshot, time, options)?, state.last_load.map(|_| &snapshot.definition));
-    let fitted = history::fit(rows, options, known, &table, context.session)?;
+    let ((timing, required), known) =
+        (timing(&snapshot, time, options)?, state.last_load.map(|_| &snapshot.definition));
+    let fitted = history::fit(rows, options, (known, required), &table, context.session)?;
     let (definition, next_load) = (fitted.definition, if let Timing::Late(next) = timing { Some(next) } else { None });
     let (mut inputs, mut parts, mut removed) =
         (vec![context.session.physical_plan(&fitted.rows).await?], Vec::new(), Vec::new());
@@ -164,7 +179,10 @@ pub(super) async fn plan(
         }
     }
     let is_dated = options.given.sequence_by.is_some();
-    let rules = Rules { definition: definition.clone(), time, is_full, is_dated, next_load, next_id: state.next_id };
+    let first = if is_dated { state.last_full_load } else { state.last_change.filter(|_| !is_full) };
+    let (period, columns) = (first.unwrap_or(i64::MIN)..=time.max(context.now) + CLOCK_SLACK, fitted.columns);
+    let rules =
+        Rules { definition: definition.clone(), time, is_full, is_dated, next_load, next_id: state.next_id, period };
     let diff = DiffExec::new(rules, inputs, state.current_rows, context.opening.resources);
     let (counts, own, options, is_untyped) =
         (diff.counts.clone(), snapshot.clone(), options.clone(), known.is_none() && !fitted.blank.is_empty());
@@ -177,7 +195,7 @@ pub(super) async fn plan(
             ));
             Err(error.help("declare them in the source's `columns`; `max_deletes` is for the loads after it"))
         }
-        counts => outcome(&own, &options, time, timing, counts),
+        counts => outcome(&own, &options, (time, timing), columns, counts),
     });
     pending.removed = removed;
     if snapshot.definition != definition {
@@ -186,9 +204,6 @@ pub(super) async fn plan(
     let notice = |name| {
         format!("{table}: {name} has no values, and so is text from now on; the source's `columns` can give it a type")
     };
-    Ok(Planned {
-        rows: concatenation(parts, definition.schema()),
-        pending,
-        notices: fitted.blank.iter().map(notice).collect(),
-    })
+    pending.notices = fitted.blank.iter().map(notice).collect();
+    Ok(Planned { rows: concatenation(parts, definition.schema()), pending })
 }

@@ -22,6 +22,8 @@ pub(super) struct Load {
     pub is_full: bool,
     pub is_late: bool,
     pub first_id: i64,
+    /// How many of the table's first columns it had.
+    pub columns: usize,
     pub counts: Counts,
 }
 
@@ -53,6 +55,8 @@ pub(super) struct Entry {
     pub version: u32,
     pub event: Event,
     pub state: State,
+    /// Of all the table's files. It shows a commit that has been cut short.
+    pub bytes: u64,
 }
 
 pub(super) struct Commit {
@@ -61,6 +65,7 @@ pub(super) struct Commit {
     pub time: i64,
     /// `None` in another program's commit.
     pub entry: Option<Entry>,
+    pub added: Vec<String>,
     changes_rows: bool,
 }
 
@@ -86,7 +91,13 @@ struct Log {
 
 impl Log {
     fn failure(&self, error: impl std::error::Error + 'static) -> Error {
-        Error::failed(format!("cannot read the log of {}: {}", self.table, without_secrets(&error)))
+        // The library goes on to print its own structures.
+        let cause = without_secrets(&error);
+        Error::failed(format!(
+            "cannot read the log of {}: {}",
+            self.table,
+            cause.split(": ParsedLogPath").next().unwrap_or(&cause)
+        ))
     }
 
     fn new(store: Arc<dyn ObjectStore>, table: String) -> Result<Self> {
@@ -100,12 +111,14 @@ impl Log {
 
     async fn commit(&self, version: u64) -> Result<Commit> {
         let text = read_commit_entry(&*self.store, version).await.map_err(|error| self.failure(error))?;
+        let text = text.filter(|text| !text.trim_ascii().is_empty());
         let text =
             text.ok_or_else(|| Error::failed(format!("commit {version} is missing from the log of {}", self.table)))?;
-        let mut commit = Commit { version, time: 0, entry: None, changes_rows: false };
+        let mut commit = Commit { version, time: 0, entry: None, added: Vec::new(), changes_rows: false };
         for action in serde_json::Deserializer::from_slice(&text).into_iter::<Value>() {
             let action = action.map_err(|error| self.failure(error))?;
             commit.changes_rows |= action["add"]["dataChange"] == true || action["remove"]["dataChange"] == true;
+            commit.added.extend(action["add"]["path"].as_str().map(String::from));
             commit.time = action["commitInfo"]["timestamp"].as_i64().unwrap_or(commit.time);
             match action["commitInfo"].get("rawflow") {
                 Some(entry) if entry["version"] != schema::VERSION => {
@@ -135,9 +148,9 @@ impl Log {
     }
 
     /// Other programs may have moved rows between files since our last commit, but not changed any.
-    async fn state(&self, version: u64, files: &[(String, u64)]) -> Result<State> {
+    async fn state(&self, latest: u64, files: &[(String, u64)]) -> Result<State> {
         let mut foreign = None;
-        for version in (0..=version).rev() {
+        for version in (0..=latest).rev() {
             let commit = self.commit(version).await?;
             foreign = commit.entry.is_none().then_some(version).filter(|_| commit.changes_rows).or(foreign);
             let Some(entry) = commit.entry else { continue };
@@ -149,6 +162,12 @@ impl Log {
                     self.table
                 ))
                 .help(format!("have that program restore version {version}")));
+            }
+            if version == latest && entry.bytes != files.iter().map(|(_, size)| size).sum::<u64>() {
+                return Err(Error::failed(format!(
+                    "the log of {} is damaged: it does not name the files that it should",
+                    self.table
+                )));
             }
             return Ok(entry.state);
         }

@@ -53,7 +53,6 @@ pub(crate) struct Context<'a> {
 pub(crate) struct Planned {
     pub rows: Plan,
     pub pending: Pending,
-    pub notices: Vec<String>,
 }
 
 impl Persist {

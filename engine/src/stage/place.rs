@@ -122,7 +122,13 @@ impl Location {
                 Ok(Found::Remote(store::Object { url: folder.join(&self.path_of(file)), length: *length, tag: None }))
             }
         };
-        Found::fetch(files.iter().map(found).collect::<Result<_>>()?, Path::new(""), spools)
+        let paths = Found::fetch(files.iter().map(found).collect::<Result<_>>()?, Path::new(""), spools)?;
+        match paths.iter().zip(files).find(|(path, (_, length))| path.length != *length) {
+            Some((path, _)) => {
+                Err(Error::failed(format!("{} does not have the size that the table's log gives it", path.shown)))
+            }
+            None => Ok(paths),
+        }
     }
 
     pub(super) fn remove(&self, files: &[String]) -> Result<()> {

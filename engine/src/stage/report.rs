@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use datafusion::datasource::{MemTable, provider_as_source};
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
 use super::log::{Commit, Event, Load};
 use super::{Area, Context, Snapshot};
@@ -92,13 +92,17 @@ fn sides(snapshot: &Snapshot, bounds: [Option<i64>; 2]) -> Result<[String; 2]> {
 
 async fn diff(snapshot: Arc<Snapshot>, bounds: [Option<i64>; 2], context: Context<'_>) -> Result<LogicalPlan> {
     let ([before, after], definition) = (sides(&snapshot, bounds)?, &snapshot.definition);
-    let (quoted, inner) = (|name: &String| format!("\"{}\"", name.replace('"', "\"\"")), definition.names_in_history());
-    let numbered =
-        Vec::from_iter(inner.iter().enumerate().map(|(place, name)| format!("t.{} as c{place}", quoted(name))))
-            .join(", ");
-    let columns = definition.columns.iter().enumerate();
+    // The query knows the source's columns by their numbers, so that no name of the user's is SQL.
+    let timeline = Stored::open(snapshot.clone(), context.opening)?.plan(View::Timeline, context.opening)?;
+    let (width, own) =
+        (definition.columns.len(), timeline.schema().columns().into_iter().map(Expr::Column).enumerate());
+    let own = own.map(|(place, column)| if place < width { column.alias(format!("c{place}")) } else { column });
+    let timeline = LogicalPlanBuilder::from(timeline).project(own)?.build()?;
+    let numbered = Vec::from_iter((0..width).map(|place| format!("c{place}"))).join(", ");
+    let key = definition.columns.iter().enumerate().filter(|(_, column)| definition.key.contains(column.name()));
+    // The two zeros are one key.
     let key = Vec::from_iter(
-        columns.clone().filter(|(_, it)| definition.key.contains(it.name())).map(|(place, _)| format!("c{place}")),
+        key.map(|(place, column)| format!("c{place}{}", if column.data_type().is_floating() { " + 0" } else { "" })),
     );
     // Without a key, each copy of a row is one.
     let (key, copy) = if key.is_empty() {
@@ -108,8 +112,6 @@ async fn diff(snapshot: Arc<Snapshot>, bounds: [Option<i64>; 2], context: Contex
     };
     let change =
         names::distinct("change", &mut definition.columns.iter().map(|column| names::fold(column.name())).collect());
-    let shown =
-        Vec::from_iter(columns.map(|(place, column)| format!("c{place} as {}", quoted(column.name())))).join(", ");
     let closers = if before.contains("closer") {
         format!(
             "left join (select {REPLACES} as closed, {ID} as closer from timeline where {REPLACES} is not null) on {ID} = closed"
@@ -127,12 +129,14 @@ async fn diff(snapshot: Arc<Snapshot>, bounds: [Option<i64>; 2], context: Contex
             window pair as (partition by {key} order by is_new)
         )
         select case when other is null and is_new then 'inserted' when other is null then 'deleted'
-            when is_new then 'after' else 'before' end as {change}, {shown}
+            when is_new then 'after' else 'before' end as change, {numbered}
         from paired where other is distinct from digest order by {key}, is_new"
     ))?;
-    let timeline = Stored::open(snapshot.clone(), context.opening)?.plan(View::Timeline, context.opening)?;
     let tables = query.relations.iter().filter(|relation| relation.name == "timeline").map(|it| (it, timeline.clone()));
-    context.session.plan(&query, &Vec::from_iter(tables), &Params::default()).await
+    let rows = context.session.plan(&query, &Vec::from_iter(tables), &Params::default()).await?;
+    let names = [&change].into_iter().chain(definition.columns.iter().map(|column| column.name()));
+    let named = rows.schema().columns().into_iter().zip(names).map(|(column, name)| Expr::Column(column).alias(name));
+    Ok(LogicalPlanBuilder::from(rows).project(named)?.build()?)
 }
 
 impl Report {

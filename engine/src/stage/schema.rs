@@ -64,8 +64,8 @@ pub(super) fn actions(definition: &Definition, old: Option<&Value>, now: i64) ->
             "format": { "provider": "parquet", "options": {} },
             "partitionColumns": [],
             "createdTime": now / 1000,
-            // The commits are the record of the loads.
-            "configuration": { "delta.enableExpiredLogCleanup": "false", "delta.logRetentionDuration": "interval 10000 weeks" },
+            // The commits are the record of the loads. They are never erased, and so must hold no values.
+            "configuration": { "delta.dataSkippingNumIndexedCols": "0", "delta.enableExpiredLogCleanup": "false", "delta.logRetentionDuration": "interval 10000 weeks" },
         })
     });
     metadata["schemaString"] =

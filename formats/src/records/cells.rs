@@ -38,7 +38,7 @@ impl<'a> Block<'a> {
             return Ok(written);
         }
         copy.clear();
-        let (mut scaled, point) = (Vec::new(), dialect.style.decimal_point.unwrap_or(b'.'));
+        let mut scaled = Vec::new();
         for row in 0..rows {
             let text = match self.is_fixed {
                 true => Some(data[bounds[row * stride] as usize..bounds[row * stride + 1] as usize].into()),
@@ -47,7 +47,7 @@ impl<'a> Block<'a> {
             match (text.as_deref().and_then(|text| field.unpadded(text, is_number, null)), field.implied_decimals) {
                 (None, _) => copy.push(b"", false),
                 (Some(text), Some(scale)) => {
-                    with_point(&text, scale.into(), point, &mut scaled).map_err(|error| (row, error))?;
+                    with_point(&text, scale.into(), &mut scaled).map_err(|error| (row, error))?;
                     copy.push(&scaled, false);
                 }
                 (Some(text), None) => copy.push(&text, text.is_empty()),
@@ -59,7 +59,7 @@ impl<'a> Block<'a> {
     }
 }
 
-fn with_point(text: &[u8], scale: usize, point: u8, out: &mut Vec<u8>) -> Result<()> {
+fn with_point(text: &[u8], scale: usize, out: &mut Vec<u8>) -> Result<()> {
     let (sign, digits) = text.split_at(usize::from(matches!(text, [b'-' | b'+', ..])));
     if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
         return Err(Error::new(format!(
@@ -72,7 +72,7 @@ fn with_point(text: &[u8], scale: usize, point: u8, out: &mut Vec<u8>) -> Result
     out.extend(std::iter::repeat_n(b'0', (scale + 1).saturating_sub(digits.len())));
     out.extend_from_slice(digits);
     if scale > 0 {
-        out.insert(out.len() - scale, point);
+        out.insert(out.len() - scale, b'.');
     }
     Ok(())
 }

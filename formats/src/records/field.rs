@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::dsv::Dialect;
 use crate::error::shown;
 use crate::text::print::{PrintLoop, Printable};
-use crate::text::{Charset, Pattern, Style, Window, parse_values, type_name};
+use crate::text::{Charset, Pattern, Style, Window, parse_values, parse_values_in, type_name};
 use crate::{Error, Result};
 
 const WIDEST: usize = 100_000;
@@ -52,6 +52,14 @@ fn exactly(values: &ArrayRef, to: &DataType, name: &str) -> Result<ArrayRef> {
     }
     let text = Printable::new(values, &Style::default())?.into_text();
     if *to == DataType::Utf8 { Ok(Arc::new(text)) } else { parse_values(name, text.iter(), to) }
+}
+
+#[inline(always)]
+fn without(text: &[u8], align: Align, pad: u8) -> &[u8] {
+    match align {
+        Align::Left => &text[..text.iter().rposition(|&byte| byte != pad).map_or(0, |last| last + 1)],
+        Align::Right => &text[text.iter().position(|&byte| byte != pad).unwrap_or(text.len())..],
+    }
 }
 
 impl Field {
@@ -95,6 +103,7 @@ impl Field {
 
     pub fn style(&self, usual: &Style) -> Style {
         match &self.format {
+            None if self.implied_decimals.is_some() => Style { decimal_point: Some(b'.'), ..Style::default() },
             Some(pattern) => Style { time_zone: usual.time_zone, ..Style::with_pattern(Some(pattern.clone())) },
             None => usual.clone(),
         }
@@ -102,7 +111,31 @@ impl Field {
 
     /// The values as the field's type.
     pub fn typed(&self, values: ArrayRef) -> Result<ArrayRef> {
-        self.value_type().map_or(Ok(values.clone()), |to| exactly(&values, &to, &self.name))
+        let typed = self.value_type().map_or(Ok(values.clone()), |to| exactly(&values, &to, &self.name));
+        typed.map_err(|error| {
+            error.help("change the field's `type` or `implied_decimals`, or convert the value in its `value`")
+        })
+    }
+
+    /// [Typed](Self::typed) values without what writing them loses: parts of a time, or padding at the end of a text.
+    pub fn as_written(&self, values: ArrayRef, dialect: &Dialect) -> Result<ArrayRef> {
+        if self.format.is_some() {
+            let style = self.style(&dialect.style);
+            let text = Printable::new(&values, &style)?.into_text();
+            // A pattern such as %Y%m gives no time back.
+            return Ok(parse_values_in(&style, &self.name, text.iter(), values.data_type()).unwrap_or(values));
+        }
+        if self.width.is_none() || *values.data_type() != DataType::Utf8 {
+            return Ok(values);
+        }
+        let padded = self.printable(&values, dialect)?.into_text();
+        let read = |text: Option<&str>| {
+            Some(
+                String::from_utf8_lossy(&self.unpadded(text?.as_bytes(), false, dialect.null_value.as_bytes())?)
+                    .into_owned(),
+            )
+        };
+        Ok(Arc::new(StringArray::from_iter(padded.iter().map(read))))
     }
 
     /// Whether two values are written alike, as far as their types let them be compared.
@@ -131,7 +164,7 @@ impl Field {
     }
 
     pub(super) fn padding(&self, is_number: bool) -> (Align, u8) {
-        let align = self.align.unwrap_or(if is_number { Align::Right } else { Align::Left });
+        let align = self.align.unwrap_or(if is_number || self.pad == Some(b'0') { Align::Right } else { Align::Left });
         (align, self.pad.unwrap_or(if is_number && align == Align::Right { b'0' } else { b' ' }))
     }
 
@@ -181,21 +214,23 @@ impl Field {
         }
         outcome?;
         padder.offsets.push(padder.end as i32);
-        Ok(StringArray::try_new(OffsetBuffer::new(padder.offsets.into()), padder.text.into(), None)?)
+        // A null that fills its field is spelt as any null is, and so gets no quotes.
+        let nulls = match &values {
+            _ if dialect.null_value.len() != width => None,
+            Printable::Text(text) => text.nulls().cloned(),
+            Printable::Short(short) => short.nulls.clone(),
+        };
+        Ok(StringArray::try_new(OffsetBuffer::new(padder.offsets.into()), padder.text.into(), nulls)?)
     }
 
     /// A value as its type's parser takes it, or `None` for a null.
     pub(super) fn unpadded<'a>(&self, mut text: &'a [u8], is_number: bool, null: &[u8]) -> Option<Cow<'a, [u8]>> {
         let (align, pad) = self.padding(is_number);
-        let without = |text: &'a [u8], pad: u8| match align {
-            Align::Left => &text[..text.iter().rposition(|&byte| byte != pad).map_or(0, |last| last + 1)],
-            Align::Right => &text[text.iter().position(|&byte| byte != pad).unwrap_or(text.len())..],
-        };
         if self.width.is_some() {
-            if without(text, b' ') == null {
+            if without(text, align, b' ') == null {
                 return None;
             }
-            text = if is_number && pad == b'0' { text } else { without(text, pad) };
+            text = if is_number && pad == b'0' { text } else { without(text, align, pad) };
         }
         if !is_number {
             return Some(text.into());
@@ -205,7 +240,7 @@ impl Field {
             [sign @ (b'-' | b'+'), digits @ ..] => (Some(*sign), digits),
             digits => (None, digits),
         };
-        let zeros = digits.windows(2).take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_digit()).count();
+        let zeros = digits.windows(2).take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_alphanumeric()).count();
         Some(match sign {
             Some(_) if zeros == 0 => text.trim_ascii().into(),
             Some(sign) => [&[sign], &digits[zeros..]].concat().into(),
@@ -235,18 +270,11 @@ impl Padder<'_> {
         let Some(room) = self.width.checked_sub(self.dialect.charset.width(text)) else {
             return Err(self.misfit(text));
         };
-        if !null.is_empty() && value == Some(null) {
-            return Err(
-                self.refusal(format!("the text {} would read as null", shown(text)), "set another `null_value`")
-            );
-        }
         let size = room + text.len();
         if size > self.width {
             self.text.resize(self.text.len() + size - self.width, self.pad);
         }
-        self.offsets.push(self.end as i32);
         let slot = &mut self.text[self.end..self.end + size];
-        self.end += size;
         if value.is_none() {
             slot.fill(b' ');
         }
@@ -255,6 +283,11 @@ impl Padder<'_> {
         if self.is_number && self.pad == b'0' && matches!(value, Some([b'-', ..])) {
             slot.swap(0, start);
         }
+        if !null.is_empty() && value.is_some() && without(slot, self.align, b' ') == null {
+            return Err(self.refusal(format!("{} would read as null", shown(text)), "set another `null_value`"));
+        }
+        self.offsets.push(self.end as i32);
+        self.end += size;
         Ok(())
     }
 

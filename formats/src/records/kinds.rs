@@ -94,7 +94,7 @@ impl Probe for Bytes<'_> {
         // Without a type, digits may be the start of a number.
         let is_number = field.value_type().map_or_else(
             || self.field(kind, last).iter().all(|byte| byte.is_ascii_digit() || b"-.,".contains(byte)),
-            |known| known.is_numeric(),
+            |known| known.is_numeric() || known.is_temporal(),
         );
         let is_text = field.constant.is_some() || field.padding(is_number) == (Align::Left, b' ');
         !self.text.ends_with(b" ") && (kind.bounds[last] == self.size() || is_text)
@@ -173,6 +173,18 @@ impl Kinds {
         Ok(Self(kinds))
     }
 
+    /// Whether the values of this record could make its line look like another's.
+    pub fn may_confuse(&self, record: usize, layout: &Layout) -> bool {
+        let is_rival = |ours: &Kind, theirs: &Kind| {
+            let wins = theirs.rank > ours.rank || (theirs.rank == ours.rank && theirs.size == ours.size);
+            ours.record != theirs.record
+                && wins
+                && (layout.is_fixed || theirs.size <= ours.size)
+                && !ours.excludes(theirs)
+        };
+        self.0.iter().any(|ours| ours.record == record && self.0.iter().any(|theirs| is_rival(ours, theirs)))
+    }
+
     /// `None` for a line that is blank, and is no record.
     pub fn choose(&self, line: &impl Probe, is_blank: bool, layout: &Layout) -> Result<Option<&Kind>> {
         let mut best: Option<(&Kind, Option<&Kind>)> = None;
@@ -220,7 +232,8 @@ impl Kinds {
                     None => format!("{} {unit} ({})", kind.size, name(kind)),
                 };
                 let expected = Vec::from_iter(kinds.into_iter().map(sign)).join(", or ");
-                return Error::new(format!("unknown record type: {text}")).help(format!("expected {expected}"));
+                return Error::new(format!("unknown record type: {text}"))
+                    .help(format!("expected {expected}; `skip_rows` passes over a title"));
             }
         })
     }

@@ -70,6 +70,14 @@ impl Survey {
 /// The row of a record in a block, its field, and what is wrong with it.
 type Refusal = (Wanted, usize, Error);
 
+/// Whether a value as the file has it is a mark in quotes, or with spaces or a line's CR after it.
+fn is_dressed_mark(value: &[u8], mark: &[u8], quote: Option<u8>, ends_line: bool) -> bool {
+    match value.strip_suffix(b"\r").filter(|_| ends_line).unwrap_or(value) {
+        [first, inner @ .., _] if Some(*first) == quote => is_mark(inner, mark),
+        bare => is_mark(bare, mark),
+    }
+}
+
 impl Reader {
     /// Refuses a layout whose records cannot be told apart.
     pub fn check(layout: &Layout) -> Result<()> {
@@ -84,12 +92,16 @@ impl Reader {
         skip_rows: usize,
         level: Level,
     ) -> Result<Self> {
-        let dialect = &layout.dialect;
+        let (dialect, has_delimiters) =
+            (&layout.dialect, !layout.is_fixed && layout.records.iter().any(|record| record.fields.len() > 1));
+        if charset.is_utf16() && layout.is_fixed {
+            return Err(Error::new("this file is in UTF-16, which has no fixed widths"));
+        }
         let row_delimiter = dsv::row_delimiter(start, dialect, dialect.quote.filter(|_| !layout.is_by_line()));
         let mut ends = memchr::memmem::find_iter(start, row_delimiter).map(|end| end + row_delimiter.len());
         let mut data_start = skip_rows.checked_sub(1).map_or(0, |last| ends.nth(last).unwrap_or(start.len()));
         let mut delimiter = dialect.delimiter.clone().map(String::into_bytes);
-        if let Some(end) = ends.next().filter(|_| !layout.is_fixed)
+        if let Some(end) = ends.next().filter(|_| has_delimiters)
             && let Some(named) = dsv::separator_line(&start[data_start..end - row_delimiter.len()])
         {
             (delimiter, data_start) = (delimiter.or(Some(vec![named])), end);
@@ -110,22 +122,63 @@ impl Reader {
             let (kinds, filler) = (Kinds::new(layout)?, layout.filler().map(String::into_bytes));
             Ok(Self { layout: layout.clone(), kinds, filler, syntax, table: Arc::new(table), level })
         };
-        let mut best = with(delimiter.clone().unwrap_or(vec![dialect.usual_delimiter]))?;
-        if delimiter.is_none() && layout.records.iter().any(|record| record.fields.len() > 1) {
-            for other in dsv::DELIMITERS.into_iter().filter(|&mark| mark != dialect.usual_delimiter) {
-                let (other, sample) = (with(vec![other])?, &start[data_start..]);
-                best = if other.lines_understood(sample) > best.lines_understood(sample) { other } else { best };
-            }
+        if delimiter.is_some() || !has_delimiters {
+            return with(delimiter.unwrap_or(vec![dialect.usual_delimiter]));
         }
-        Ok(best)
+        let others = dsv::DELIMITERS.into_iter().filter(|&mark| mark != dialect.usual_delimiter);
+        let mut readers = [dialect.usual_delimiter]
+            .into_iter()
+            .chain(others)
+            .map(|mark| with(vec![mark]))
+            .collect::<Result<Vec<_>>>()?;
+        // The last line may be cut short.
+        let sample = &start[data_start..];
+        let (whole, lines) =
+            (readers[0].table.syntax.cut(sample, level), |reader: &Self, text| reader.survey(text).map(drop));
+        let sample = if whole > 0 { &sample[..whole] } else { &[sample, row_delimiter].concat() };
+        let understood = Vec::from_iter(
+            readers
+                .iter()
+                .map(|reader| lines(reader, sample).map_or_else(|error| error.line.unwrap_or(0), |()| u64::MAX)),
+        );
+        let fitting = Vec::from_iter(
+            readers
+                .iter()
+                .zip(&understood)
+                .filter(|(_, lines)| **lines == u64::MAX)
+                .map(|(reader, _)| reader.delimiter()),
+        );
+        if let [one, other, ..] = fitting[..]
+            && [one, other].iter().all(|mark| sample.contains(&mark[0]))
+        {
+            return Err(Error::new(format!("{} and {} fit equally well between the fields", shown(one), shown(other)))
+                .help("set `delimiter`"));
+        }
+        Ok(readers
+            .swap_remove((0..readers.len()).min_by_key(|&reader| std::cmp::Reverse(understood[reader])).unwrap_or(0)))
     }
 
-    fn lines_understood(&self, sample: &[u8]) -> u64 {
-        let text = [sample, &self.syntax.row_delimiter].concat();
-        let length = self.table.syntax.cut(&text, self.level);
-        let (lines, padded) = (self.syntax.count_lines(&text[..length]), [&text[..length], &[0; PADDING]].concat());
-        let read = self.for_each_block(Chunk { padded: &padded, length, first_line: 0, lines }, |_| Ok(()));
-        read.map_or_else(|error| error.line.unwrap_or(0), |_| lines)
+    /// For text that the layout has written, in UTF-8.
+    pub fn of_own_text(layout: &Arc<Layout>, level: Level) -> Result<Self> {
+        let (delimiter, row_delimiter) =
+            (Some(layout.dialect.delimiter_or_usual()), layout.dialect.row_delimiter.as_deref().unwrap_or("\n"));
+        let own =
+            Layout { dialect: crate::dsv::Dialect { delimiter, ..layout.dialect.clone() }, ..Layout::clone(layout) };
+        Self::detect(&Arc::new(own), row_delimiter.as_bytes(), layout.dialect.charset, 0, level)
+    }
+
+    pub fn layout(&self) -> &Arc<Layout> {
+        &self.layout
+    }
+
+    pub(super) fn may_confuse(&self, record: usize) -> bool {
+        self.kinds.may_confuse(record, &self.layout)
+    }
+
+    /// The record of each of these whole lines. An error's line is counted from 0.
+    pub(super) fn survey(&self, text: &[u8]) -> Result<Vec<Line>> {
+        let (lines, padded) = (self.syntax.count_lines(text), [text, &[0; PADDING]].concat());
+        self.for_each_block(Chunk { padded: &padded, length: text.len(), first_line: 0, lines }, |_| Ok(()))
     }
 
     pub fn delimiter(&self) -> &[u8] {
@@ -279,28 +332,33 @@ impl Reader {
         let (data, quote) = (chunk.padded, self.syntax.quote);
         let found = simple.index(data, at, chunk.length, bounds, self.level).filter(|found| found.rows > 0)?;
         let (mut rest, mut has_cr) = (&bounds[..found.bounds], false);
+        // Each turn takes fields up to a line end. If it passes over one, the lines run out before the turns do.
         for _ in 0..found.rows {
-            let size = 1 + rest[1..].iter().position(|&next| data[next as usize - 1] == simple.newline)?;
-            let (start, end) = (rest[0] as usize, rest[size] as usize);
+            let has = |(field, mark): &(usize, Vec<u8>)| {
+                let Some(&[start, next]) = rest.get(*field..field + 2) else { return false };
+                let value = &data[start as usize..next as usize - 1];
+                match value.len() == mark.len() {
+                    true => mark.iter().zip(value).all(|(ours, theirs)| ours == theirs),
+                    false => is_dressed_mark(value, mark, quote, data[next as usize - 1] == b'\n'),
+                }
+            };
+            let kind = self.kinds.0.iter().find(|kind| kind.marks.iter().all(has)).filter(|kind| !kind.has_rival)?;
+            let (start, end) = (rest[0] as usize, *rest.get(kind.size)? as usize);
             let ends_in_cr = simple.newline == b'\n' && end - start > 1 && data[end - 2] == b'\r';
             let text = &data[start..end - 1 - usize::from(ends_in_cr)];
-            let is_marked = |kind: &&Kind| {
-                kind.marks.iter().all(|(field, mark)| {
-                    let value = rest.get(*field..=*field + 1).filter(|_| *field < size);
-                    value.is_some_and(|value| {
-                        match &data[value[0] as usize..(value[1] as usize - 1).min(start + text.len())] {
-                            [first, inner @ .., _] if Some(*first) == quote => is_mark(inner, mark),
-                            bare => is_mark(bare, mark),
-                        }
-                    })
-                })
-            };
-            let kind = self.kinds.0.iter().find(is_marked).filter(|kind| kind.size == size && !kind.has_rival)?;
-            if text.len() < size || self.filler.as_deref() == Some(text) {
+            if data[end - 1] != simple.newline || text.len() < kind.size || self.filler.as_deref() == Some(text) {
                 return None;
             }
             survey.push(kind.record as u32, start);
-            survey.bounds[kind.record].extend_from_slice(&rest[..=kind.size]);
+            let own = &mut survey.bounds[kind.record];
+            match rest.first_chunk::<16>().filter(|_| kind.size < 16) {
+                Some(step) => {
+                    let length = own.len() + kind.size + 1;
+                    own.extend_from_slice(step);
+                    own.truncate(length);
+                }
+                None => own.extend_from_slice(&rest[..=kind.size]),
+            }
             (rest, has_cr) = (&rest[kind.size..], has_cr | ends_in_cr);
         }
         *block = Block { quote, has_escapes: found.has_escapes, has_cr, ..*block };

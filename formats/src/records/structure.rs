@@ -32,6 +32,9 @@ pub struct Nesting {
     /// The file first.
     open: Vec<Open>,
     filler_line: Option<u64>,
+    /// So far.
+    lines: u64,
+    pub blank_lines: u64,
 }
 
 /// A chunk's lines in their places. The forest has no columns yet.
@@ -58,7 +61,7 @@ impl Nesting {
         };
         let (rules, open) =
             (layout.records.iter().enumerate().map(rule).collect(), Open { record: FILE, phase: 0, line: 0 });
-        Self { layout: layout.clone(), rules, open: vec![open], filler_line: None }
+        Self { layout: layout.clone(), rules, open: vec![open], filler_line: None, lines: 0, blank_lines: 0 }
     }
 
     fn name(&self, record: usize) -> &str {
@@ -126,7 +129,9 @@ impl Nesting {
             )));
         }
         self.open[rule.depth].phase += usize::from(rule.is_once);
-        self.open.extend(rule.phases.map(|_| Open { record, phase: 0, line }));
+        if rule.phases.is_some() {
+            self.open.push(Open { record, phase: 0, line });
+        }
         Ok(())
     }
 
@@ -134,24 +139,33 @@ impl Nesting {
     pub fn place(&mut self, lines: &[Line], first_line: u64) -> Result<Placed> {
         let (layout, mut forest) = (self.layout.clone(), Forest::new(&self.layout));
         let (mut numbers, resumed) = (vec![Vec::new(); layout.records.len()], self.open.clone());
-        let mut add = |record: usize, line: u64| {
-            numbers[record].push(line);
+        let mut start_group = |numbers: &[Vec<u64>], record: usize| {
             for &child in &layout.records[record].children {
                 forest.records[child].starts.push(numbers[child].len() as u32);
             }
         };
-        resumed.iter().for_each(|open| add(open.record, open.line));
+        for open in &resumed {
+            numbers[open.record].push(open.line);
+            start_group(&numbers, open.record);
+        }
+        // A line that may follow itself and starts no group changes nothing.
+        let mut repeatable = None;
         for &Line { record, number } in lines {
             let line = first_line + u64::from(number);
             match record {
-                Line::BLANK => {}
-                Line::FILLER => self.filler_line = self.filler_line.or(Some(line)),
-                record => {
+                _ if repeatable == Some(record) => numbers[record as usize].push(line),
+                Line::BLANK => self.blank_lines += 1,
+                Line::FILLER => (self.filler_line, repeatable) = (self.filler_line.or(Some(line)), None),
+                _ => {
+                    let rule = self.rules[record as usize];
                     self.step(record as usize, line).map_err(|error| error.at_line(line))?;
-                    add(record as usize, line);
+                    numbers[record as usize].push(line);
+                    start_group(&numbers, record as usize);
+                    repeatable = (!rule.is_once && rule.phases.is_none()).then_some(record);
                 }
             }
         }
+        self.lines += lines.len() as u64;
         let [resumed, open] =
             [&resumed, &self.open].map(|groups| Vec::from_iter(groups.iter().map(|open| open.record)));
         for (rows, numbers) in forest.records.iter_mut().zip(&numbers) {
@@ -164,6 +178,14 @@ impl Nesting {
 
     /// At the end of the file.
     pub fn finish(&mut self) -> Result<()> {
-        self.close(0, |_| "the end of the file".into())
+        self.close(0, |_| "the end of the file".into())?;
+        let lines = self.lines - self.blank_lines;
+        match (&self.layout.fill, self.filler_line) {
+            (Some(fill), Some(first)) if lines % fill.multiple_of != 0 => Err(Error::new(format!(
+                "with the filler from line {first} on, expected a multiple of {} lines, and found {}",
+                fill.multiple_of, lines
+            ))),
+            _ => Ok(()),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, StringArray};
 
-use super::{Forest, Layout};
+use super::{Forest, Layout, Reader};
 use crate::dsv::write::{Encoder, is_text};
 use crate::error::shown;
 use crate::simd::Level;
@@ -34,6 +34,10 @@ pub struct Printer {
     layout: Arc<Layout>,
     /// One for each record.
     encoders: Vec<Encoder>,
+    /// Unless the layout is only for writing.
+    reader: Option<Reader>,
+    /// A whole line of it, in UTF-8.
+    filler: Option<Vec<u8>>,
 }
 
 /// Copies in fixed steps, which need a step of room after both ranges. Returns where the copy ends.
@@ -55,7 +59,10 @@ impl Printer {
             let names = record.fields.iter().map(|field| field.name.clone()).collect();
             Encoder::with_names(&layout.dialect, names, level).wrapped(&layout.prefix, &layout.suffix)
         };
-        Self { encoders: layout.records.iter().map(encoder).collect(), layout: layout.clone() }
+        let encoders = Vec::from_iter(layout.records.iter().map(encoder));
+        let filler =
+            layout.filler().map(|text| [layout.prefix.as_bytes(), text.as_bytes(), encoders[0].line_ending()].concat());
+        Self { encoders, layout: layout.clone(), reader: Reader::of_own_text(layout, level).ok(), filler }
     }
 
     /// What writes the file's start, and knows its line end.
@@ -65,8 +72,7 @@ impl Printer {
 
     /// What fills up a file of this many lines.
     pub fn filler(&self, lines: u64) -> Result<Vec<u8>> {
-        let (Some(fill), Some(text)) = (&self.layout.fill, self.layout.filler()) else { return Ok(Vec::new()) };
-        let line = [self.layout.prefix.as_bytes(), text.as_bytes(), self.encoder().line_ending()].concat();
+        let (Some(fill), Some(line)) = (&self.layout.fill, self.filler.clone()) else { return Ok(Vec::new()) };
         Ok(self.encoder().transcode(line)?.repeat((lines.next_multiple_of(fill.multiple_of.get()) - lines) as usize))
     }
 
@@ -94,6 +100,7 @@ impl Printer {
             true => self.side_by_side(columns, rows, &mut lines.bounds),
             false => encoder.format(columns, rows, Some(&mut lines.bounds))?,
         };
+        self.check_reading(record, &lines)?;
         if encoder.changes(&lines.text) {
             let (text, mut start) = (std::mem::take(&mut lines.text), 0);
             for end in &mut lines.bounds[1..] {
@@ -103,6 +110,25 @@ impl Printer {
         }
         lines.text.extend([0; STEP]);
         Ok(lines)
+    }
+
+    /// Refuses a line that would be read as filler, or as another record's.
+    fn check_reading(&self, record: usize, lines: &Lines) -> Result<()> {
+        let line = |row: usize| &lines.text[lines.bounds[row]..lines.bounds[row + 1]];
+        let mut misread = self
+            .filler
+            .as_ref()
+            .and_then(|filler| Some(((0..lines.bounds.len() - 1).find(|&row| line(row) == filler)?, "filler".into())));
+        if let Some(reader) = self.reader.as_ref().filter(|reader| misread.is_none() && reader.may_confuse(record)) {
+            let found = reader.survey(&lines.text).map_err(|error| Error { line: None, ..error })?;
+            let other = found.iter().position(|line| line.record as usize != record);
+            misread =
+                other.map(|row| (row, format!("a {} record", self.layout.records[found[row].record as usize].name)));
+        }
+        misread.map_or(Ok(()), |(row, what): (usize, String)| {
+            let error = Error::new(format!("its line would be read as {what}: {}", shown(line(row).trim_ascii_end())));
+            Err(error.help("give the record a `text` field that sets it apart").at_line(row as u64))
+        })
     }
 
     fn side_by_side(&self, columns: Vec<(Printable, bool)>, rows: usize, ends: &mut Vec<usize>) -> Vec<u8> {
@@ -132,7 +158,12 @@ impl Printer {
 
 fn refuse_line_ends(text: &StringArray, name: &str, row_delimiter: &[u8]) -> Result<()> {
     let is_suspect = |bytes: &[u8]| memchr::memchr3(b'\r', b'\n', row_delimiter[0], bytes).is_some();
-    let (offsets, ends_line) = (text.value_offsets(), |value: &str| is_suspect(value.as_bytes()));
+    // A delimiter may start in the value and end after it.
+    let starts_at =
+        |value: &[u8], at: usize| value[at..].iter().zip(row_delimiter).all(|(ours, theirs)| ours == theirs);
+    let ends_line =
+        |value: &str| value.contains(['\r', '\n']) || (0..value.len()).any(|at| starts_at(value.as_bytes(), at));
+    let offsets = text.value_offsets();
     if !is_suspect(&text.value_data()[offsets[0] as usize..offsets[text.len()] as usize]) {
         return Ok(());
     }

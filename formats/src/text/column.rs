@@ -18,15 +18,28 @@ pub fn parse_values<'a>(
     data_type: &DataType,
 ) -> Result<ArrayRef> {
     // With no other values to explain it, a comma is refused.
-    let style = Style { decimal_point: Some(b'.'), thousands: Some('_'), ..Style::default() };
+    parse_values_in(
+        &Style { decimal_point: Some(b'.'), thousands: Some('_'), ..Style::default() },
+        name,
+        values,
+        data_type,
+    )
+}
+
+pub(crate) fn parse_values_in<'a>(
+    style: &Style,
+    name: &str,
+    values: impl Iterator<Item = Option<&'a str>>,
+    data_type: &DataType,
+) -> Result<ArrayRef> {
     let (mut data, mut bounds) = (Vec::new(), vec![0]);
     for value in values {
         data.extend(value.unwrap_or_default().bytes().chain([b'\n']));
         bounds.push(u32::try_from(data.len()).map_err(|_| Error::new("there is too much text to read at once"))?);
     }
     data.extend([0; size_of::<Window>()]);
-    let (rows, column) = (bounds.len() - 1, (name.into(), Some(data_type.clone()), Evidence::new(&style)));
-    let specs = ColumnSpec::for_table(vec![column], &style, true);
+    let (rows, column) = (bounds.len() - 1, (name.into(), Some(data_type.clone()), Evidence::new(style)));
+    let specs = ColumnSpec::for_table(vec![column], style, true);
     let cells = Cells {
         data: &data,
         bounds: &bounds,

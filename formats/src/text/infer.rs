@@ -188,7 +188,7 @@ impl Evidence {
         !self.boolean && self.times.is_none() && self.numbers == [None; 2] && self.moments == [None; 2]
     }
 
-    pub(super) fn is_blank(&self) -> bool {
+    pub fn is_blank(&self) -> bool {
         !self.seen
     }
 

@@ -11,8 +11,8 @@ mod types;
 
 pub use cells::{Cells, Window};
 pub use charset::Charset;
-pub(crate) use column::ColumnReader;
 pub use column::parse_values;
+pub(crate) use column::{ColumnReader, parse_values_in};
 pub use infer::{Conclusion, Evidence};
 pub use spec::ColumnSpec;
 pub use types::{parse_type, type_name};
@@ -68,18 +68,22 @@ impl Pattern {
         Ok(Self { source: source.to_owned(), items })
     }
 
-    /// The type that has just the parts which it spells.
-    pub fn value_type(&self) -> DataType {
-        use chrono::format::Numeric::{Hour, Hour12, Minute, Second};
-        let is_clock = |item: &Item| matches!(item, Item::Numeric(Hour | Hour12 | Minute | Second, _));
-        let has_day = self.items.iter().any(|item| matches!(item, Item::Numeric(..)) && !is_clock(item));
+    /// The type that has just the parts which it spells, if one does. `is_zoned` says that clocks are in a known zone.
+    pub fn value_type(&self, is_zoned: bool) -> Option<DataType> {
+        use chrono::format::Numeric::{Day, Hour, Hour12, Minute, Ordinal, Second};
+        let has =
+            |parts: &[_]| self.items.iter().any(|item| matches!(item, Item::Numeric(part, _) if parts.contains(part)));
+        let (has_day, has_clock) = (has(&[Day, Ordinal]), has(&[Hour, Hour12, Minute, Second]));
         let has_offset = ["%z", "%:z", "%+", "%s"].iter().any(|part| self.source.contains(part));
-        match (has_day, self.items.iter().any(is_clock)) {
-            _ if has_offset => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        Some(match (has_day, has_clock) {
+            _ if has_offset || (has_day && has_clock && is_zoned) => {
+                DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+            }
             (true, true) => DataType::Timestamp(TimeUnit::Microsecond, None),
             (false, true) => DataType::Time64(TimeUnit::Microsecond),
-            (_, false) => DataType::Date32,
-        }
+            (true, false) => DataType::Date32,
+            (false, false) => return None,
+        })
     }
 }
 

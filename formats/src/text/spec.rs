@@ -171,6 +171,9 @@ impl ColumnSpec {
         };
         // A declared type stays as it is, but more rows may settle how the column is spelt.
         let respelt = self.conclusion.unsettled_by.is_some() || self.is_surprised_by(text);
-        Error { wrong_guess: self.sample.is_some() && (!self.declared || respelt), ..Error::new(message).help(help) }
+        Error {
+            wrong_guess: self.sample.is_some() && (!self.declared || self.is_adopted || respelt),
+            ..Error::new(message).help(help)
+        }
     }
 }

@@ -98,7 +98,12 @@ impl Press {
 
     /// Puts a field's values into the forest, as its type.
     pub fn store(&self, forest: &mut Forest, slot: Slot, rows: Range<usize>, values: ArrayRef) -> Result<()> {
-        let typed = forest.layout.records[slot.record].fields[slot.place].typed(values);
+        let field = &forest.layout.records[slot.record].fields[slot.place];
+        let mut typed = field.typed(values);
+        // A reader must come to the same totals.
+        if self.linker.streams.program.used.contains(&slot) {
+            typed = typed.and_then(|typed| field.as_written(typed, &forest.layout.dialect));
+        }
         let typed = typed.map_err(|error| self.locate(error, forest, slot.record, rows.start))?;
         Totals::store(forest, slot, rows, typed)
     }

@@ -1,5 +1,6 @@
 //! How each field gets its values.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rawflow_formats::records::{FILE, Field};
@@ -18,6 +19,8 @@ pub(super) struct Program {
     pub totals: Arc<Totals>,
     /// For each record, whether something needs its rows' numbers.
     pub is_numbered: Vec<bool>,
+    /// Among them are the fields that totals are made from.
+    pub used: BTreeSet<Slot>,
 }
 
 impl Program {
@@ -51,6 +54,11 @@ impl Program {
             checked.transpose().map_err(|error| Error { depends_on_types: true, ..Error::in_option(error).at(at) })?;
         }
         let is_numbered = |record| scope.used.contains(&Slot { record, place: spec.number_place(record) });
-        Ok(Self { values, totals, is_numbered: (0..spec.records.len()).map(is_numbered).collect() })
+        Ok(Self {
+            values,
+            totals,
+            is_numbered: (0..spec.records.len()).map(is_numbered).collect(),
+            used: scope.used.clone(),
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::NullArray;
+use rawflow_formats::dsv::Quoting;
 use rawflow_formats::records::{FILE, Forest};
 use rawflow_formats::text::print::ShortValues;
 
@@ -15,6 +15,7 @@ use crate::publish::{Action, Output};
 use crate::records::{Groups, Step, Tally};
 use crate::sink::series::Size;
 use crate::sink::text::joint;
+use crate::source::has_records;
 use crate::{Error, Result};
 
 /// A group that is being written.
@@ -115,8 +116,9 @@ impl Series {
             for (place, field) in
                 spec.layout.records[record].fields.iter().enumerate().filter(|(place, _)| spec.is_total(record, *place))
             {
-                forest.records[record].set(place, Arc::new(NullArray::new(1)));
-                size += if field.width.is_none() { (ShortValues::LONGEST + 2) * digit } else { 0 };
+                forest.records[record].columns.get_mut(place).map(Option::take);
+                let quotes = if matches!(spec.layout.dialect.quoting, Quoting::All | Quoting::Strings) { 2 } else { 0 };
+                size += (field.width.unwrap_or(ShortValues::LONGEST) + quotes) * digit;
             }
             size += self.press.lines(&forest, record, 0..1)?.text().len();
         }
@@ -131,8 +133,10 @@ impl Series {
         let start = match old {
             Some(old) => {
                 output.copy(old.open()?, old.length)?;
-                // It has its headers, and the layout has nothing after its one table.
-                done = layout.records[FILE].children.len() - 1;
+                if has_records(&old, layout).map_err(|error| error.context("cannot append"))? {
+                    // It has its headers, and the layout has nothing after its one table.
+                    done = layout.records[FILE].children.len() - 1;
+                }
                 joint(&old, &layout.dialect, press.printer.encoder(), press.wrapping)?
             }
             None => press.pack(press.printer.encoder().preamble()?)?.bytes,

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
 use rawflow_formats::order::{JoinKind, SortKey};
 use rawflow_formats::records::FILE;
 
@@ -88,12 +88,12 @@ impl Placed {
         if self.key.is_empty() {
             return Err(Error::invalid(format!("{name} has children, and so needs a `key`")));
         }
-        if !(self.key.len()..=self.keys.len()).contains(&count) {
+        if !(1..=self.keys.len()).contains(&count) {
             let key = SortKey::list(&Vec::from_iter(self.key.iter().map(|&place| self.path[place].clone())));
             return Err(Error::invalid(format!(
-                "`parent` needs a column for each in the key of {name}, which is {key}"
+                "`parent` needs the columns that hold the key of {name}, which is {key}"
             ))
-            .help("the columns for its ancestors' keys may stand before those"));
+            .help("they stand for the last of that key and its ancestors' keys"));
         }
         Ok(self.keys[self.keys.len() - count..].to_vec())
     }
@@ -122,15 +122,14 @@ impl Placed {
             }
             extend(&child.plan, cast)?
         } else {
-            let (mut left, mut right, mut keys, mut order) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+            let (mut left, mut named, mut keys, mut order) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
             for (link, theirs, own, data_type) in pairs {
-                let columns =
-                    [fresh(child.name, child.plan.schema().field(own).name()), fresh(name, &path[link].column)];
+                let SortKey { column, collation, .. } = path[link].clone();
+                let columns = [fresh(child.name, child.plan.schema().field(own).name()), fresh(name, &column)];
                 left.push(child.column_as(own, &data_type).alias(&columns[0]));
-                right.push(parent.column_as(theirs, &data_type).alias(&columns[1]));
-                let collation = path[link].collation.clone();
+                named.push((parent.column_as(theirs, &data_type), column.clone(), columns[1].clone()));
                 order.push(SortKey::new(
-                    &columns[1],
+                    &column,
                     arrow::compute::SortOptions::default().nulls_last(),
                     collation.clone(),
                 ));
@@ -139,10 +138,19 @@ impl Placed {
             for key in &mut path {
                 let value = column(&self.rows, &key.column)?;
                 key.column = fresh("parent", &key.column);
-                right.push(value.alias(&key.column));
+                named.push((value, key.column.clone(), key.column.clone()));
             }
+            // Orphans, and rows with a null key, have no children.
+            let needed = self.links.iter().chain(&links).map(|&link| column(&self.rows, &self.path[link].column));
+            let parents = { needed }.try_fold(LogicalPlanBuilder::from(self.rows.clone()), |rows, value| {
+                Result::<_>::Ok(rows.filter(value?.is_not_null())?)
+            })?;
+            let parents = project(&parents.build()?, named.iter().map(|(value, shown, _)| value.clone().alias(shown)))?;
             // A child would otherwise be written under both, where the two are in different files or groups.
-            let parents = order::unique(project(&self.rows, right)?, order)?;
+            let parents = project(
+                &order::unique(parents, order)?,
+                named.iter().map(|(_, shown, name)| ident(shown).alias(name)),
+            )?;
             order::joined([extend(&child.plan, left)?, parents], keys, JoinKind::Left, NullKeys::Differ)?
         };
         Ok(Self { rows, path, key: Vec::new(), keys: self.keys.clone(), links })

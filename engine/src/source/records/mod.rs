@@ -1,10 +1,11 @@
-//! Multi-record files, as one table for each record. A scan reads every line, and decodes those of its own record.
+//! Multi-record files, as one table for each record. A pass reads every line, and decodes the fields that are wanted.
 
 mod open;
 mod pass;
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parking_lot::Mutex;
 use rawflow_formats::records::{FILE, Reader, Wanted};
@@ -12,10 +13,11 @@ use rawflow_formats::text::ColumnSpec;
 use serde::Deserialize;
 
 use self::open::Shared;
+pub(crate) use self::open::has_records;
 use super::{Format, InputFile, InputPath, Opened, Opening, Request, Undeclared};
 use crate::job::Options;
-use crate::parallel::Morsels;
-use crate::records::{Content, Purpose, Spec};
+use crate::parallel::{Morsels, map_morsels};
+use crate::records::{Content, LINES, Purpose, Spec};
 use crate::{Error, Result};
 
 #[derive(Default, Deserialize)]
@@ -58,8 +60,8 @@ enum Column {
 fn schema_of(columns: &[Column]) -> SchemaRef {
     let field = |column: &Column| match column {
         Column::Field(_, spec) => Field::new(&spec.name, spec.data_type.clone(), true),
-        Column::Line => Field::new("_line", DataType::Int64, true),
-        Column::ParentLine => Field::new("_parent_line", DataType::Int64, true),
+        Column::Line => Field::new(LINES[0], DataType::Int64, true),
+        Column::ParentLine => Field::new(LINES[1], DataType::Int64, true),
     };
     Arc::new(Schema::new(Vec::from_iter(columns.iter().map(field))))
 }
@@ -72,6 +74,10 @@ impl Format for Records {
     fn members(&self, _: &std::path::Path) -> Result<Option<super::Members>> {
         let member = |record: usize| (self.spec.name(record).into(), Arc::new(Self { record, ..self.clone() }) as _);
         Ok((self.record == FILE).then(|| (FILE + 1..self.spec.records.len()).map(member).collect()))
+    }
+
+    fn own_file(&self) -> Option<&std::path::Path> {
+        self.spec.path.as_deref()
     }
 
     fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened> {
@@ -113,11 +119,22 @@ impl Format for Records {
 
 /// One record's table in one file.
 #[derive(Clone)]
-struct File {
+pub(super) struct File {
     shared: Arc<Shared>,
     number: usize,
     record: usize,
     columns: Arc<[Column]>,
+}
+
+impl File {
+    pub fn is_in_same_file(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared) && self.number == other.number
+    }
+
+    /// One pass for several tables [of this file](Self::is_in_same_file). Each morsel gives a batch of each.
+    pub fn together(&self, tables: &[(&Self, Request)]) -> Result<Morsels<Vec<RecordBatch>>> {
+        pass::morsels(self, tables, self.shared.files[self.number].claim_proof())
+    }
 }
 
 impl InputFile for File {
@@ -144,12 +161,22 @@ impl InputFile for File {
     }
 
     fn morsels(self: Arc<Self>, request: Request) -> Result<Morsels> {
-        let columns = request.columns.iter().map(|&column| self.columns[column].clone()).collect();
-        pass::morsels(&self, columns, self.shared.files[self.number].claim_proof())
+        Ok(map_morsels(self.together(&[(&self, request)])?, |mut batches| Ok(batches.swap_remove(0))))
+    }
+
+    fn as_records(&self) -> Option<&File> {
+        Some(self)
+    }
+
+    fn notice(&self) -> Option<String> {
+        let lines = self.shared.files[self.number].blank_lines.load(std::sync::atomic::Ordering::Relaxed);
+        (lines > 0).then(|| format!("skipped {}", crate::log::counted(lines, "blank line")))
     }
 
     fn unproven(self: Arc<Self>) -> Option<Result<Morsels>> {
-        (!self.shared.files[self.number].is_proven()).then(|| pass::morsels(&self, Vec::new(), true))
+        let nothing = |_| Ok(RecordBatch::new_empty(Schema::empty().into()));
+        (!self.shared.files[self.number].is_proven())
+            .then(|| Ok(map_morsels(pass::morsels(&self, &[], true)?, nothing)))
     }
 
     fn facts(&self) -> Vec<(&'static str, serde_json::Value)> {

@@ -2,13 +2,13 @@
 
 use std::io::Read;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use arrow::datatypes::{DataType, Schema};
 use parking_lot::Mutex;
-use rawflow_formats::records::{Field, Reader, Wanted};
+use rawflow_formats::records::{Align, Field, Layout, Line, Nesting, Reader, Wanted};
 use rawflow_formats::simd::Level;
-use rawflow_formats::text::{ColumnSpec, Evidence};
+use rawflow_formats::text::{ColumnSpec, Evidence, Style};
 
 use super::Records;
 use crate::records::{Scope, Slot, Totals};
@@ -28,17 +28,25 @@ pub(super) struct Lined {
     pub observed: Mutex<Vec<u64>>,
     is_being_proven: AtomicBool,
     pub is_proven: AtomicBool,
+    pub blank_lines: AtomicU64,
 }
 
 impl Lined {
-    fn new(path: InputPath, records: &Records) -> Result<Self> {
-        let (layout, mut start) = (&records.spec.layout, Vec::new());
+    fn new(path: InputPath, layout: &Arc<Layout>, skip_rows: usize) -> Result<Self> {
+        let mut start = Vec::new();
         let text = Text::open(&path, layout.dialect.charset, 0, None)?;
         text.stream.take(START_BYTES).read_to_end(&mut start).map_err(|error| path.read_error(&error))?;
-        let reader = Reader::detect(layout, &start, text.charset, records.skip_rows, Level::best());
+        let reader = Reader::detect(layout, &start, text.charset, skip_rows, Level::best());
         let (reader, observed) =
             (reader.map_err(|error| Error::in_file(error, &path.shown))?, vec![0; layout.records.len()]);
-        Ok(Self { path, reader, observed: observed.into(), is_being_proven: false.into(), is_proven: false.into() })
+        Ok(Self {
+            path,
+            reader,
+            observed: observed.into(),
+            is_being_proven: false.into(),
+            is_proven: false.into(),
+            blank_lines: 0.into(),
+        })
     }
 
     pub fn pieces(&self) -> Result<Pieces> {
@@ -69,6 +77,24 @@ impl Lined {
                 .for_each(|((_, seen), known)| known.merge(seen));
         }
         Ok(size)
+    }
+}
+
+/// Whether a file has any, after checking that it is a whole file of the layout, as far as that can be read.
+pub(crate) fn has_records(path: &InputPath, layout: &Arc<Layout>) -> Result<bool> {
+    let Ok(own) = Reader::of_own_text(layout, Level::best()) else { return Ok(true) };
+    let (file, mut nesting, mut has_any) = (Lined::new(path.clone(), own.layout(), 0)?, Nesting::new(layout), false);
+    for piece in file.pieces()? {
+        piece.with_rows(|chunk| {
+            let lines = file.reader.observe(chunk, &mut [])?;
+            has_any |= lines.iter().any(|line| line.record != Line::BLANK);
+            nesting.place(&lines, chunk.first_line).map(drop)
+        })?;
+    }
+    if has_any {
+        nesting.finish().map(|()| true).map_err(|error| Error::in_file(error, &path.shown))
+    } else {
+        Ok(false)
     }
 }
 
@@ -107,14 +133,16 @@ impl Shared {
 
     pub fn open(records: &Records, paths: Vec<InputPath>, opening: &Opening) -> Result<Self> {
         let (spec, session) = (&records.spec, Session::new(opening.resources)?);
-        let files = opening.resources.pool.map(paths, |path| Lined::new(path, records))?;
+        let files = opening.resources.pool.map(paths, |path| Lined::new(path, &spec.layout, records.skip_rows))?;
         let mut scope = Scope::new(spec, &session, vec![Schema::empty(); spec.records.len()]);
         let (summed, usual, mut evidence) = (scope.summed(), &spec.layout.dialect.style, Vec::new());
         for (record, own) in spec.layout.records.iter().enumerate() {
             for (place, field) in own.fields.iter().enumerate() {
                 let is_summed = summed.contains(&Slot { record, place });
-                let is_number =
-                    declared(field).map_or(is_summed || field.pad == Some(b'0'), |known| known.is_numeric());
+                let is_number = declared(field)
+                    .map_or(is_summed || (field.pad == Some(b'0') && field.align != Some(Align::Left)), |known| {
+                        known.is_numeric()
+                    });
                 let is_open = declared(field) != Some(DataType::Utf8) && !spec.is_total(record, place);
                 evidence.push((
                     Wanted { record, field: place, is_number },
@@ -123,10 +151,28 @@ impl Shared {
             }
         }
         let evidence = Mutex::new(evidence);
-        let is_complete = gather(&files, Lined::pieces, |file, piece| file.observe(piece, &evidence), opening)?;
+        let look = |opening: &Opening| {
+            files.iter().for_each(|file| file.observed.lock().fill(0));
+            gather(&files, Lined::pieces, |file, piece| file.observe(piece, &evidence), opening)
+        };
+        let mut is_complete = look(opening)?;
+        let is_unseen = |(wanted, evidence): &(Wanted, Option<Evidence>)| {
+            let (slot, field) = (
+                Slot { record: wanted.record, place: wanted.field },
+                &spec.layout.records[wanted.record].fields[wanted.field],
+            );
+            summed.contains(&slot) && declared(field).is_none() && evidence.as_ref().is_some_and(Evidence::is_blank)
+        };
+        // No total can be planned on a guess of text.
+        if !is_complete && evidence.lock().iter().any(is_unseen) {
+            is_complete = look(&Opening { see_all: true, ..*opening })?;
+        }
+        let has_comma = evidence.lock().iter().flat_map(|(_, evidence)| evidence).any(Evidence::has_decimal_comma);
+        let of_totals = &Style { decimal_point: usual.decimal_point.or(has_comma.then_some(b',')), ..usual.clone() };
 
         let column = |wanted: Wanted, known: Option<DataType>, evidence: Option<Evidence>| {
             let field = &spec.layout.records[wanted.record].fields[wanted.field];
+            let usual = if spec.is_total(wanted.record, wanted.field) { of_totals } else { usual };
             let (style, is_settled) = (field.style(usual), is_complete || evidence.is_none());
             let column = (field.name.clone(), known, evidence.unwrap_or_else(|| Evidence::new(&style)));
             ColumnSpec::for_table(vec![column], &style, is_settled).remove(0)
@@ -137,6 +183,7 @@ impl Shared {
             let mut own = column(wanted, declared(&spec.layout.records[record].fields[place]), evidence.clone());
             if summed.contains(&slot)
                 && !own.declared
+                && !own.is_blank
                 && !matches!(own.data_type, DataType::Int64 | DataType::Decimal128(..))
             {
                 // The scan then names the line whose value is no number.
@@ -147,7 +194,11 @@ impl Shared {
             scope.field_types[record][place] = (!spec.is_total(record, place)).then_some(known);
             fields.push((wanted, own));
         }
-        let totals = Arc::new(Totals::new(spec, &mut scope, declared)?);
+        let totals =
+            Totals::new(spec, &mut scope, declared).map(Arc::new).map_err(|error| match error.depends_on_types {
+                true => error.help("a field without a `type` has the one that its values suggest"),
+                false => error,
+            })?;
         for (wanted, own) in fields.iter_mut().filter(|(wanted, _)| spec.is_total(wanted.record, wanted.field)) {
             let known =
                 scope.type_of(Slot { record: wanted.record, place: wanted.field }).filter(|known| !known.is_null());

@@ -1,4 +1,4 @@
-//! One scan of one file. Pieces are decoded in parallel, and take turns only to place their lines and to add to the
+//! One pass over one file. Pieces are decoded in parallel, and take turns only to place their lines and to add to the
 //! totals of the groups that are open.
 
 use std::ops::Range;
@@ -15,6 +15,7 @@ use rawflow_formats::text::{ColumnSpec, Style};
 use super::{Column, File, schema_of};
 use crate::parallel::{Morsel, Morsels};
 use crate::records::{Content, Groups, Slot, Step, steps};
+use crate::source::Request;
 use crate::source::text::Piece;
 use crate::{Error, Result, types};
 
@@ -41,11 +42,19 @@ impl<T> Relay<T> {
 /// With the last row of each record, whose group may be open.
 type Placing = (Nesting, Vec<Rows>);
 
-struct Pass {
-    file: File,
-    columns: Vec<Column>,
+/// What is wanted of one record's table.
+struct Output {
+    record: usize,
+    /// A field comes with its place among those that are decoded.
+    columns: Vec<(Column, Option<usize>)>,
     schema: SchemaRef,
-    /// The fields among `columns`, and then the others that it takes to check the totals.
+}
+
+struct Pass {
+    /// Any of the tables.
+    file: File,
+    outputs: Vec<Output>,
+    /// For the outputs and the totals.
     fields: Vec<(Wanted, Arc<ColumnSpec>)>,
     /// Where those of the totals are among them, if this scan checks.
     checked: Option<Vec<usize>>,
@@ -80,7 +89,9 @@ impl Pass {
         expected: ArrayRef,
     ) -> Result<()> {
         let (spec, found) = (&self.file.shared.totals.spec, forest.column(record, rows.clone(), record, place)?);
-        let Some(row) = spec.layout.records[record].fields[place].differences(&expected, &found)? else {
+        let field = &spec.layout.records[record].fields[place];
+        let expected = field.as_written(expected.clone(), &spec.layout.dialect).unwrap_or(expected);
+        let Some(row) = field.differences(&expected, &found)? else {
             return Ok(());
         };
         let shown = |values: &ArrayRef| match Printable::new(&values.slice(row, 1), &Style::default())
@@ -98,7 +109,9 @@ impl Pass {
             spec.name(record),
             shown(&found)
         );
-        Err(self.locate(rawflow_formats::Error::new(message).at_line(line as u64).at_column(place + 1)))
+        let error = self.locate(rawflow_formats::Error::new(message).at_line(line as u64).at_column(place + 1));
+        // 9 is the greater of 9 and 12 once a later line has made them text.
+        Err(Error { depends_on_types: true, ..error })
     }
 
     fn check(
@@ -136,13 +149,13 @@ impl Pass {
         })
     }
 
-    fn batch(&self, placed: &Placed, decoded: &[ArrayRef]) -> Result<RecordBatch> {
-        let (record, mut decoded) = (self.file.record, decoded.iter().cloned());
+    fn batch(&self, output: &Output, placed: &Placed, decoded: &[ArrayRef]) -> Result<RecordBatch> {
+        let record = output.record;
         let (parent, lines) = (placed.forest.layout.records[record].parent, &placed.lines);
         let rows = usize::from(placed.resumed.contains(&record))..lines[record].len();
         let numbered = |line: u64| (self.lines_before + line) as i64;
-        let column = |column: &Column| match column {
-            Column::Field(..) => decoded.next(),
+        let column = |(column, place): &(Column, Option<usize>)| match column {
+            Column::Field(..) => place.map(|place| decoded[place].clone()),
             Column::Line => Some(Arc::new(Int64Array::from_iter_values(
                 lines[record][rows.clone()].iter().map(|&line| numbered(line)),
             )) as _),
@@ -153,10 +166,10 @@ impl Pass {
                     as _)
             }
         };
-        types::batch(&self.schema, self.columns.iter().filter_map(column).collect(), rows.len())
+        types::batch(&output.schema, output.columns.iter().filter_map(column).collect(), rows.len())
     }
 
-    fn read(&self, piece: Piece, placing: Relay<Placing>, groups: Relay<Groups>) -> Result<RecordBatch> {
+    fn read(&self, piece: Piece, placing: Relay<Placing>, groups: Relay<Groups>) -> Result<Vec<RecordBatch>> {
         let (reader, is_last) = (&self.file.shared.files[self.file.number].reader, piece.is_last());
         let wanted = Vec::from_iter(self.fields.iter().map(|(wanted, spec)| (*wanted, &**spec)));
         let decode =
@@ -164,38 +177,49 @@ impl Pass {
         let (decoded, lines) = piece.with_rows(decode)?;
         let placed = placing.with(|(nesting, last)| {
             let mut placed = nesting.place(&decoded.lines, lines.start).map_err(|error| self.locate(error))?;
+            self.file.shared.files[self.file.number].blank_lines.fetch_max(nesting.blank_lines, Relaxed);
             if is_last {
                 nesting.finish().map_err(|error| self.locate(error.at_line(lines.end)))?;
             }
             self.attach(&mut placed, &decoded.columns, last).map(|()| placed)
         })?;
-        let batch = self.batch(&placed, &decoded.columns)?;
+        let batches =
+            self.outputs.iter().map(|output| self.batch(output, &placed, &decoded.columns)).collect::<Result<_>>()?;
         if self.checked.is_some() {
             let shown = &self.file.shared.files[self.file.number].path.shown;
             self.check(placed, groups, is_last).map_err(|error| error.at(shown))?;
         }
-        Ok(batch)
+        Ok(batches)
     }
 }
 
-pub(super) fn morsels(file: &File, columns: Vec<Column>, checks: bool) -> Result<Morsels> {
-    let (shared, layout) = (&file.shared, &file.shared.totals.spec.layout);
-    let own =
-        |column: &Column| if let Column::Field(wanted, spec) = column { Some((*wanted, spec.clone())) } else { None };
-    let mut fields = Vec::from_iter(columns.iter().filter_map(own));
-    let lines_before = if fields.len() < columns.len() { shared.lines_before(file.number)? } else { 0 };
-    let place = |field: &(Wanted, Arc<ColumnSpec>)| {
-        fields.iter().position(|(_, spec)| Arc::ptr_eq(spec, &field.1)).unwrap_or_else(|| {
-            fields.push(field.clone());
+/// Each morsel gives a batch for each of `tables`, which are of the same file as `file`.
+pub(super) fn morsels(file: &File, tables: &[(&File, Request)], checks: bool) -> Result<Morsels<Vec<RecordBatch>>> {
+    let (shared, layout, mut fields) =
+        (&file.shared, &file.shared.totals.spec.layout, Vec::<(Wanted, Arc<ColumnSpec>)>::new());
+    let mut place = |wanted: &Wanted, spec: &Arc<ColumnSpec>| {
+        fields.iter().position(|(_, known)| Arc::ptr_eq(known, spec)).unwrap_or_else(|| {
+            fields.push((*wanted, spec.clone()));
             fields.len() - 1
         })
     };
-    let checked = checks.then(|| shared.checked.iter().map(place).collect());
-    let pass =
-        Arc::new(Pass { file: file.clone(), schema: schema_of(&columns), columns, fields, checked, lines_before });
+    let output = |(table, request): &(&File, Request)| {
+        let columns = Vec::from_iter(request.columns.iter().map(|&column| table.columns[column].clone()));
+        let schema = schema_of(&columns);
+        let placed = |column: Column| {
+            let place = if let Column::Field(wanted, spec) = &column { Some(place(wanted, spec)) } else { None };
+            (column, place)
+        };
+        Output { record: table.record, schema, columns: columns.into_iter().map(placed).collect() }
+    };
+    let outputs = Vec::from_iter(tables.iter().map(output));
+    let checked = checks.then(|| shared.checked.iter().map(|(wanted, spec)| place(wanted, spec)).collect());
+    let counts_lines = outputs.iter().flat_map(|output| &output.columns).any(|(_, place)| place.is_none());
+    let lines_before = if counts_lines { shared.lines_before(file.number)? } else { 0 };
+    let pass = Arc::new(Pass { file: file.clone(), outputs, fields, checked, lines_before });
     let turns = relays((Nesting::new(layout), vec![Rows::default(); layout.records.len()]))
         .zip(relays(Groups::new(&shared.totals)));
-    Ok(Box::new(shared.files[file.number].pieces()?.zip(turns).map(move |(piece, (placing, groups))| -> Morsel {
+    Ok(Box::new(shared.files[file.number].pieces()?.zip(turns).map(move |(piece, (placing, groups))| -> Morsel<_> {
         let pass = pass.clone();
         Box::new(move || pass.read(piece, placing, groups))
     })))

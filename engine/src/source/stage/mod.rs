@@ -46,7 +46,9 @@ impl View {
             let origins = [Origin::Stored(START.into()), Origin::End];
             columns.extend(PERIOD.map(|name| Field::new(name, time_type(), true)).into_iter().zip(origins));
         }
-        if !matches!(self, Self::Current | Self::History) {
+        if matches!(self, Self::Current | Self::History) {
+            columns.iter_mut().for_each(|(field, _)| field.set_data_type(parquet::text_as_views(field.data_type())));
+        } else {
             columns.extend(Definition::own_columns().iter().map(stored));
         }
         let (fields, origins): (Vec<_>, _) = columns.into_iter().unzip();
@@ -65,7 +67,8 @@ pub(crate) struct Stored {
 impl Stored {
     pub fn open(snapshot: Arc<Snapshot>, opening: &Opening) -> Result<Arc<Self>> {
         let paths = snapshot.location.fetch(&snapshot.files, opening.spools)?;
-        let files = opening.resources.pool.map(paths, |path| parquet::File::open(path).map(Arc::new))?;
+        let files =
+            opening.resources.pool.map(paths, |path| parquet::File::open(path)?.with_text_as_views().map(Arc::new))?;
         Ok(Arc::new(Self { snapshot, files: files.into_iter().enumerate().collect(), closings: Mutex::default() }))
     }
 
