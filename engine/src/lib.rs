@@ -13,6 +13,7 @@ mod parallel;
 mod platform;
 mod publish;
 mod records;
+mod rejects;
 mod run;
 mod sink;
 mod source;

@@ -2,6 +2,7 @@
 
 pub mod digest;
 pub mod dsv;
+pub mod jsonl;
 pub mod order;
 pub mod raw;
 pub mod records;

@@ -24,6 +24,8 @@ pub(crate) struct Rules {
     /// For a load that comes late, the time of the one after it. Every stored row from then on is given anew.
     pub next_load: Option<i64>,
     pub next_id: i64,
+    /// Those of the load's sources. With any, a key that is absent may only have been rejected.
+    pub rejects: Vec<Arc<crate::rejects::Rejects>>,
     /// When the load may change something. Before that, a later load has said how things stood.
     pub period: std::ops::RangeInclusive<i64>,
 }

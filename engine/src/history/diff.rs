@@ -120,6 +120,10 @@ impl DiffExec {
         let mut sorted = self.in_order(new, if rules.is_dated { &[START] } else { &[] }, pass, resources.clone())?;
         // A sort has taken all its rows when it gives the first.
         sorted = stream::iter(sorted.next().await.transpose()?.map(Ok)).chain(sorted).boxed();
+        let rules = &Arc::new(Rules {
+            is_full: rules.is_full && rules.rejects.iter().all(|rejects| rejects.count() == 0),
+            ..Rules::clone(rules)
+        });
         if let Some(stored) = input(1) {
             let (own, is_full, merging) = (sieve.clone(), rules.is_full, self.merging()?);
             let stored =

@@ -26,7 +26,7 @@ fn entry(key: &str, node: Node) -> Entry {
 }
 
 impl Endpoint {
-    fn kind(&self) -> String {
+    pub(crate) fn kind(&self) -> String {
         let given =
             self.options.iter().rfind(|(key, _)| key == "format").map(|(_, format)| format).or(self.format.as_ref());
         match given.map_or_else(|| extension(&self.path), |format| format.to_lowercase()).as_str() {
@@ -34,8 +34,10 @@ impl Endpoint {
             "arrow" | "arrows" | "feather" | "ipc" | "raw" => "raw".into(),
             "parquet" | "pq" => "parquet".into(),
             "csv" => "dsv".into(),
+            "jsonl" | "ndjson" => "jsonl".into(),
+            "xlsx" | "xlsm" | "xlsb" | "xls" | "ods" => "excel".into(),
             // These are known not to be delimited text, and are refused by name.
-            kind @ ("json" | "jsonl" | "ndjson" | "xlsx" | "xls" | "xml" | "avro" | "orc" | "zip") => kind.into(),
+            kind @ ("json" | "xml" | "avro" | "orc" | "zip") => kind.into(),
             kind if given.is_some() => kind.into(),
             _ => "dsv".into(),
         }
@@ -52,7 +54,9 @@ impl Endpoint {
     ) -> Result<Named<T>> {
         if !kinds.iter().any(|known| known.0 == kind) {
             let error = Error::invalid(format!("{kind} is not a format that rawflow has here"));
-            return Err(error.help("the formats are csv, raw, parquet and records").at(&self.path));
+            return Err(error
+                .help("the formats are csv, jsonl, raw, parquet and records, and for reading excel")
+                .at(&self.path));
         }
         entries.push(entry("path", Node::argument(&self.path, &Place::default())));
         for (key, text) in self.options.iter().filter(|(key, _)| key != "format") {

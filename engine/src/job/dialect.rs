@@ -19,11 +19,15 @@ struct DialectOptions {
     null_value: String,
     standard: Option<Standard>,
     charset: Option<String>,
+    decimal_point: Option<DecimalPoint>,
+}
+
+#[derive(Deserialize)]
+struct TimeOptions {
     date_format: Option<String>,
     timestamp_format: Option<String>,
     time_format: Option<String>,
     time_zone: Option<String>,
-    decimal_point: Option<DecimalPoint>,
 }
 
 /// A delimiter. `\t`, `\r` and `\n` are understood outside double quotes too, where YAML and shells leave them be.
@@ -99,15 +103,29 @@ pub(crate) fn take_record_dialect(
     Ok((dialect(given, options, path, thousands)?, is_fixed))
 }
 
-fn dialect(given: DialectOptions, options: &Options, path: &str, thousands: Option<char>) -> Result<Dialect> {
-    if thousands.is_some_and(|mark| mark.is_alphanumeric() || "+-".contains(mark)) {
-        return Err(Error::invalid("`thousands` cannot be a part of a number").at(options.node.place_of("thousands")));
-    }
+/// Takes the options that say how dates and times are spelt.
+pub(crate) fn take_times(options: &mut Options) -> Result<Style> {
+    let given: TimeOptions = options.take()?;
     let at = |key: &'static str| |error: Error| error.at(options.node.place_of(key));
     let pattern = |key, text: Option<String>| {
         text.map(|text| Pattern::new(&text).map_err(Error::in_option).map_err(at(key))).transpose()
     };
-    let charset = given.charset.map(|label| Charset::new(&label).map_err(Error::in_option).map_err(at("charset")));
+    Ok(Style {
+        date_format: pattern("date_format", given.date_format)?,
+        timestamp_format: pattern("timestamp_format", given.timestamp_format)?,
+        time_format: pattern("time_format", given.time_format)?,
+        time_zone: given.time_zone.map(|name| time_zone(&name).map_err(at("time_zone"))).transpose()?,
+        ..Style::default()
+    })
+}
+
+fn dialect(given: DialectOptions, options: &mut Options, path: &str, thousands: Option<char>) -> Result<Dialect> {
+    if thousands.is_some_and(|mark| mark.is_alphanumeric() || "+-".contains(mark)) {
+        return Err(Error::invalid("`thousands` cannot be a part of a number").at(options.node.place_of("thousands")));
+    }
+    let charset = given.charset.map(|label| {
+        Charset::new(&label).map_err(|error| Error::in_option(error).at(options.node.place_of("charset")))
+    });
     let dialect = Dialect {
         delimiter: given.delimiter.map(|mark| mark.0),
         usual_delimiter: if matches!(super::extension(path).as_str(), "tsv" | "tab") { b'\t' } else { b',' },
@@ -118,14 +136,7 @@ fn dialect(given: DialectOptions, options: &Options, path: &str, thousands: Opti
         null_value: given.null_value,
         standard: given.standard,
         charset: charset.transpose()?.unwrap_or_default(),
-        style: Style {
-            decimal_point: given.decimal_point.map(|point| point as u8),
-            thousands,
-            date_format: pattern("date_format", given.date_format)?,
-            timestamp_format: pattern("timestamp_format", given.timestamp_format)?,
-            time_format: pattern("time_format", given.time_format)?,
-            time_zone: given.time_zone.map(|name| time_zone(&name).map_err(at("time_zone"))).transpose()?,
-        },
+        style: Style { decimal_point: given.decimal_point.map(|point| point as u8), thousands, ..take_times(options)? },
     };
     dialect.checked().map_err(|error| Error::in_option(error).at(&options.node.place))
 }

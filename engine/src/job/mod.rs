@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 pub use self::command::{Care, Endpoint};
-pub(crate) use self::dialect::{Character, take_dialect, take_record_dialect};
+pub(crate) use self::dialect::{Character, take_dialect, take_record_dialect, take_times};
 pub(crate) use self::node::{Entry, Node, Place, Value};
 pub(crate) use self::options::Options;
 pub(crate) use self::params::Params;
@@ -135,6 +135,10 @@ impl Job {
                 sinks.push(Named { kind, ..sink.clone() });
             }
         }
+        let of_sources = self.sources.iter().map(|source| (&source.name, source.kind.rejecting()));
+        let of_sinks =
+            self.sinks.iter().map(|sink| (&sink.name, sink.kind.records().and_then(|it| it.rejecting.as_deref())));
+        sinks.extend(of_sources.chain(of_sinks).filter_map(|(name, rejecting)| Some(rejecting?.sink_for(name))));
         Ok(Self { sinks, ..self.clone() })
     }
 

@@ -238,7 +238,8 @@ impl Spec {
         let (dialect, is_fixed): (Dialect, _) = take_record_dialect(options, path, thousands)?;
         let FileOptions { line_prefix: prefix, line_suffix: suffix, fill } = options.take()?;
         let fill = fill.map(|FillOptions { multiple_of, text }| Fill { multiple_of, text });
-        let layout = Layout { records: vec![Record::default()], dialect, is_fixed, prefix, suffix, fill };
+        let rejects = purpose == Purpose::Reading && options.node.get("rejects").is_some();
+        let layout = Layout { records: vec![Record::default()], dialect, is_fixed, prefix, suffix, fill, rejects };
         layout.check_marks().map_err(|error| Error::in_option(error).at(&options.node.place))?;
         let (path, listed) = match options.require_node("layout") {
             Some(node) if node.text().is_ok() => {

@@ -51,6 +51,7 @@ fn words(plan: &Plan, planner: &Planner) -> Option<String> {
         "WindowAggExec" | "BoundedWindowAggExec" => "window functions".into(),
         "CrossJoinExec" | "NestedLoopJoinExec" => "join each row with each".into(),
         "DataSourceExec" | "PlaceholderRowExec" => "values".into(),
+        "StreamingTableExec" => "the rows that are rejected".into(),
         "EmptyExec" => "no rows".into(),
         "RepartitionExec"
         | "CoalescePartitionsExec"

@@ -10,7 +10,6 @@ mod record;
 mod sink_plan;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use datafusion::physical_plan::empty::EmptyExec;
@@ -19,7 +18,6 @@ pub(crate) use self::grouping::Grouping;
 use self::once::Progress;
 use self::plan::{End, Planner, Task};
 use crate::job::Named;
-use crate::log::counted;
 use crate::memory::Resources;
 use crate::parallel::{BUG, catch_panic};
 use crate::publish::Publisher;
@@ -55,7 +53,7 @@ impl RunOptions {
         let is_wanted = |tag: &String| self.tags.iter().any(|wanted| names::fold(wanted) == names::fold(tag));
         job.sinks.iter().filter(move |Named { kind: sink, .. }| {
             sink.enabled
-                && (self.tags.is_empty() || sink.tags.iter().any(is_wanted))
+                && (self.tags.is_empty() || sink.takes_rejects || sink.tags.iter().any(is_wanted))
                 && (!self.schema_only || (sink.keeps_order() && sink.path.fields().next().is_none() && !sink.prunes))
         })
     }
@@ -139,7 +137,7 @@ impl Engine {
             publisher.publish().inspect_err(withdraw).map_err(unless_alone)?;
             commits().try_for_each(|pending| pending.tidy(log))?;
             for (name, table) in &planner.tables {
-                log.summary(format_args!("{name}: read {}", counted(table.rows_read.load(Relaxed), "row")));
+                log.summary(format_args!("{name}: {}", table.summary()));
             }
             written.iter().for_each(|line| log.summary(line));
             log.summary(format_args!("done in {:.2} s", started.elapsed().as_secs_f64()));
@@ -156,7 +154,6 @@ impl Engine {
         loop {
             let outcome = catch_panic(BUG, || runtime.block_on(work(&mut planner)));
             if let Err(error) = &outcome
-                && (error.kind == ErrorKind::WrongGuess || error.depends_on_types)
                 && planner.settle(error)?
             {
                 continue;

@@ -9,6 +9,7 @@ use rawflow_formats::text::type_name;
 
 use crate::job::{Endpoint, Named};
 use crate::order::OrderExec;
+use crate::rejects::Rejects;
 use crate::sink::{Sink, Writing};
 use crate::source::{Opening, Source, Table};
 use crate::sql::{Plan, Query, Relation, Session};
@@ -52,6 +53,8 @@ pub(super) struct Planner<'a> {
     pub notices: Vec<String>,
     /// The files that sinks of the latest attempt merge into, each with its name.
     pub targets_read: Vec<(String, Arc<Table>)>,
+    /// Those of the latest attempt's sinks, by the sinks' names.
+    pub rejects: HashMap<String, Arc<Rejects>>,
     /// How each table is opened. A source that is put here first is opened this way.
     pub sources: HashMap<String, Source>,
     /// The tables of the sources that have several, once they have been asked for.
@@ -82,6 +85,7 @@ impl<'a> Planner<'a> {
             tables: IndexMap::new(),
             notices: Vec::new(),
             targets_read: Vec::new(),
+            rejects: HashMap::new(),
             sources: HashMap::new(),
             members: HashMap::new(),
             now: chrono::Utc::now().timestamp_micros(),
@@ -96,7 +100,12 @@ impl<'a> Planner<'a> {
     /// Opens sampled sources again, looking at every row. Returns whether another attempt could escape `error`.
     pub fn settle(&mut self, error: &Error) -> Result<bool> {
         let (is_wrong_guess, mut is_worth_it) = (error.kind == ErrorKind::WrongGuess, false);
-        if !self.tables.values().any(|table| table.is_guess || (is_wrong_guess && table.is_sampled)) {
+        let could_help = |table: &Arc<Table>| match error.kind {
+            ErrorKind::WrongGuess => table.is_guess || table.is_sampled,
+            ErrorKind::Invalid if table.may_have_more_columns => true,
+            _ => error.depends_on_types && table.is_guess,
+        };
+        if !self.tables.values().any(could_help) {
             return Ok(false);
         }
         self.log.debug(|| format!("looking at every row to choose types, because {}", error.message));
@@ -238,6 +247,14 @@ impl<'a> Planner<'a> {
         self.tables.iter().filter(move |(name, _)| is_its(name))
     }
 
+    /// Those of a source or sink, if it takes part in the run.
+    pub fn rejects_of(&self, owner: &str) -> Option<Arc<Rejects>> {
+        let of_source = || {
+            self.tables_of(owner).filter(|(_, table)| table.has_files()).find_map(|(_, table)| table.rejects.clone())
+        };
+        self.rejects.get(owner).cloned().or_else(of_source)
+    }
+
     /// Where the step of this name was written, or nowhere.
     pub fn origin_of(&self, table: &str) -> String {
         let step = self.job.steps.iter().find(|step| names::fold(&step.name) == names::fold(table));
@@ -267,7 +284,9 @@ impl<'a> Planner<'a> {
             if let Some(other) = targets.insert(identity, &sink.name) {
                 return Err(at_path(Error::invalid(format!("{other} and {} both write {target}", sink.name))));
             }
-            tasks.extend(self.sink(sink, options.schema_only).await?);
+            if !sink.kind.takes_rejects || self.rejects_of(sink.kind.table()).is_some() {
+                tasks.extend(self.sink(sink, options.schema_only).await?);
+            }
         }
         // Only a look at the first rows on stdout may rest on a guess that no scan will put to the test.
         if self.tables.values().any(|table| table.is_guess)

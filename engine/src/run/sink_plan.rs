@@ -133,7 +133,9 @@ impl<'a> Planner<'a> {
         }
         let grouping = tables.first().map(|top| Grouping::new(&writing.template, top)).transpose();
         let grouping = grouping.map_err(|error| error.at(named.options.place_of("path")))?.unwrap_or_default();
-        let (streams, streamed) = Streams::plan(spec, tables, &grouping, writing.most_files, &self.session)?;
+        let (mut streams, streamed) = Streams::plan(spec, tables, &grouping, writing.most_files, &self.session)?;
+        streams.rejects = records.rejecting.as_ref().map(|rejecting| rejecting.start());
+        self.rejects.extend(streams.rejects.clone().map(|rejects| (named.name.clone(), rejects)));
         for (rows, (_, table)) in streamed.iter().zip(spec.tables()) {
             plans.push(self.session.physical_plan(rows).await.map_err(|error| error.at(self.origin_of(table)))?);
         }
@@ -144,7 +146,10 @@ impl<'a> Planner<'a> {
     async fn table_task(&mut self, named: &'a Named<Sink>, writing: Writing, schema_only: bool) -> Result<Task<'a>> {
         let (at, sink) = (|key| move |error: Error| error.at(named.options.place_of(key)), &named.kind);
         let Writing { target, template, listing, .. } = &writing;
-        let mut rows = self.table(sink.table()).await.map_err(at("from"))?;
+        let mut rows = match self.rejects_of(sink.table()).filter(|_| sink.takes_rejects) {
+            Some(rejects) => rejects.plan()?,
+            None => self.table(sink.table()).await.map_err(at("from"))?,
+        };
         let columns = written(&rows, sink.columns.as_deref()).map_err(at("columns"))?;
         let model =
             target.files().map_or(Ok(None), |files| self.model(sink, files, listing, &columns)).map_err(at("path"))?;

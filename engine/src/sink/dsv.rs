@@ -9,8 +9,8 @@ use rawflow_formats::dsv::read::Layout;
 use rawflow_formats::dsv::write::Encoder;
 use rawflow_formats::simd::Level;
 
-use super::text::{Wrapping, check_quoting, joint, unlike};
-use super::{Ability, Encoding, Existing, Format, Framing, Slot, Start, Started, WriteMode};
+use super::text::{Opening, Wrapping, check_quoting, joint, unlike};
+use super::{Ability, Encoding, Existing, Format, Slot, Start, Started, WriteMode};
 use crate::job::{Options, take_dialect};
 use crate::publish::{Action, Output};
 use crate::source::{InputPath, check_rows, layout_of};
@@ -26,23 +26,6 @@ pub(super) fn options(options: &mut Options, path: &str) -> Result<Dsv> {
     let dialect = take_dialect(options, path, None)?;
     check_quoting(&dialect, options)?;
     Ok(Dsv { dialect, wrapping: Wrapping::of(path) })
-}
-
-/// What goes before a file's first new rows, until that has been written.
-struct Opening(Arc<[u8]>);
-
-impl Framing<Vec<u8>> for Opening {
-    fn write(&mut self, rows: Vec<u8>, output: &mut Output) -> Result<()> {
-        output.write([&std::mem::take(&mut self.0)[..], &rows[..]])
-    }
-
-    fn final_size(&self, next: &Vec<u8>, written: u64) -> u64 {
-        written + (self.0.len() + next.len()) as u64
-    }
-
-    fn finish(&mut self, output: &mut Output) -> Result<()> {
-        output.write([&self.0[..]])
-    }
 }
 
 struct DsvEncoding {

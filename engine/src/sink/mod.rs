@@ -5,6 +5,7 @@ mod dsv;
 mod existing;
 mod format;
 mod json;
+mod jsonl;
 mod parquet;
 mod places;
 mod raw;
@@ -40,6 +41,7 @@ use crate::{Error, Result, types};
 
 pub(crate) const KINDS: Kinds<Sink> = &[
     ("dsv", |options| Sink::new(options, dsv::options)),
+    ("jsonl", |options| Sink::new(options, jsonl::options)),
     ("raw", |options| Sink::new(options, raw::options)),
     ("parquet", |options| Sink::new(options, parquet::options)),
     ("records", Sink::of_records),
@@ -68,6 +70,8 @@ pub(crate) struct Sink {
     pub most_files: u64,
     pub rollover: Rollover,
     pub path: Template,
+    /// Whether its rows are the rejects of the source or sink that `from` names.
+    pub takes_rejects: bool,
     body: Body,
 }
 
@@ -222,6 +226,7 @@ impl Sink {
             most_files: MOST_FILES,
             rollover,
             path,
+            takes_rejects: false,
             body,
         }
     }
@@ -254,6 +259,7 @@ impl Sink {
             prunes: given.prune,
             most_files: given.max_files.unwrap_or(MOST_FILES),
             rollover: given.rollover.unwrap_or_default(),
+            takes_rejects: false,
         };
         match sink.conflict(given.rollover.is_some()).filter(|_| text.is_some() && is_whole) {
             Some((key, message)) => Err(Error::invalid(message).at(options.node.place_of(key))),
@@ -288,7 +294,7 @@ impl Sink {
                 ("write", "a numbered series cannot be merged into; `append` adds files to it")
             }
             _ if adds_rows && ability < Ability::Appends => {
-                ("write", "only raw and delimited files can be added to; with `{#}` in the path, `append` adds a file")
+                ("write", "only raw and text files can be added to; with `{#}` in the path, `append` adds a file")
             }
             WriteMode::Append | WriteMode::Merge if self.prunes => {
                 ("prune", "`prune` would remove rows that earlier runs added")
@@ -392,7 +398,7 @@ impl Sink {
 fn refuse_wrapping(options: &Options, path: &str) -> Result<()> {
     match text::Wrapping::of(path) {
         text::Wrapping::None => Ok(()),
-        _ => Err(Error::invalid("only delimited text is compressed by its name")
+        _ => Err(Error::invalid("only text is compressed by its name")
             .help("raw and Parquet files take `compression: zstd`")
             .at(options.node.place_of("path"))),
     }

@@ -1,11 +1,14 @@
 //! What sinks of text share: compression, and adding to a file that is there.
 
 use std::io::{Read, Write};
+use std::sync::Arc;
 
 use rawflow_formats::dsv::write::Encoder;
 use rawflow_formats::dsv::{Dialect, Quoting};
 
+use super::Framing;
 use crate::job::Options;
+use crate::publish::Output;
 use crate::source::{InputPath, Text};
 use crate::{Error, Result};
 
@@ -40,6 +43,23 @@ impl Wrapping {
             }),
         }
         .map_err(|error| Error::from_io(&error))
+    }
+}
+
+/// What goes before a file's first new rows, until that has been written.
+pub(super) struct Opening(pub Arc<[u8]>);
+
+impl Framing<Vec<u8>> for Opening {
+    fn write(&mut self, rows: Vec<u8>, output: &mut Output) -> Result<()> {
+        output.write([&std::mem::take(&mut self.0)[..], &rows[..]])
+    }
+
+    fn final_size(&self, next: &Vec<u8>, written: u64) -> u64 {
+        written + (self.0.len() + next.len()) as u64
+    }
+
+    fn finish(&mut self, output: &mut Output) -> Result<()> {
+        output.write([&self.0[..]])
     }
 }
 

@@ -4,27 +4,29 @@ use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::DataType;
 use parking_lot::Mutex;
 use rawflow_formats::dsv::Dialect;
-use rawflow_formats::dsv::read::{Decoder, LONGEST_ROW, Layout, ReadOptions};
+use rawflow_formats::dsv::read::{Chunk, Decoder, LONGEST_ROW, Layout, ReadOptions};
 use rawflow_formats::simd::Level;
-use rawflow_formats::text::{ColumnSpec, Evidence, parse_type};
+use rawflow_formats::text::{ColumnSpec, Decoded, Evidence};
 use serde::Deserialize;
 
+use super::columns::{Declared, Rows, opened};
 use super::sample::gather;
 use super::text::{Piece, Pieces, Text, too_long};
-use super::{Alignment, Format, InputFile, InputPath, Opened, Opening, Request, Undeclared};
-use crate::job::{Character, Options, Place, Value, take_dialect};
-use crate::parallel::{Morsel, Morsels};
-use crate::{Error, ErrorKind, Result, names, types};
+use super::{Alignment, Format, InputPath, Opened, Opening};
+use crate::job::{Character, Options, take_dialect};
+use crate::log::counted;
+use crate::rejects::Rejecting;
+use crate::{Error, Result};
 
 #[derive(Debug)]
 pub(super) struct Dsv {
-    options: Arc<ReadOptions>,
-    skip_footer: usize,
-    /// Names, with or without a type.
-    columns: Vec<(String, Option<DataType>, Place)>,
+    pub options: Arc<ReadOptions>,
+    pub skip_footer: usize,
+    pub columns: Declared,
+    pub rejecting: Option<Arc<Rejecting>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -41,23 +43,7 @@ struct DsvOptions {
 
 pub(super) fn options(options: &mut Options, path: &str) -> Result<Dsv> {
     let given: DsvOptions = options.take()?;
-    let columns = match options.node("columns").map(|node| (node, &node.value)) {
-        None => Vec::new(),
-        Some((_, Value::List(names))) => {
-            names.iter().map(|name| Ok((name.text()?.into(), None, name.place.clone()))).collect::<Result<_>>()?
-        }
-        Some((node, Value::Argument(names))) => {
-            names.split(',').map(|name| (name.trim().into(), None, node.place.clone())).collect()
-        }
-        Some((node, _)) => (node.entries()?.iter())
-            .map(|entry| {
-                let name = Some(entry.node.text()?).filter(|name| !name.is_empty());
-                let data_type =
-                    name.map(parse_type).transpose().map_err(|error| Error::in_option(error).at(&entry.node.place))?;
-                Ok((entry.key.to_string(), data_type, entry.place.clone()))
-            })
-            .collect::<Result<_>>()?,
-    };
+    let (columns, rejecting) = (Declared::take(options)?, Rejecting::take(options)?);
     let options = ReadOptions {
         dialect: take_dialect(options, path, given.thousands)?,
         skip_rows: given.skip_rows,
@@ -65,13 +51,14 @@ pub(super) fn options(options: &mut Options, path: &str) -> Result<Dsv> {
         escape: given.escape.and_then(|escape| escape.0),
         trim: given.trim,
         keep_empty_rows: given.keep_empty_rows,
+        rejects: rejecting.is_some(),
     };
-    Ok(Dsv { options: Arc::new(options), skip_footer: given.skip_footer, columns })
+    Ok(Dsv { options: Arc::new(options), skip_footer: given.skip_footer, columns, rejecting })
 }
 
 fn plain_reading(dialect: &Dialect) -> Dsv {
     let options = Arc::new(ReadOptions { dialect: dialect.clone(), ..ReadOptions::default() });
-    Dsv { options, skip_footer: 0, columns: Vec::new() }
+    Dsv { options, skip_footer: 0, columns: Declared::default(), rejecting: None }
 }
 
 /// How a file divides into rows and columns, given what a dialect says.
@@ -92,16 +79,9 @@ struct Delimited {
     options: Arc<ReadOptions>,
     skip_footer: usize,
     observed_rows: AtomicU64,
-    skipped_rows: AtomicU64,
 }
 
 impl Delimited {
-    fn pieces(&self) -> Result<Pieces> {
-        let row_delimiter = Some(&self.layout.syntax.row_delimiter[..]);
-        Text::open(&self.path, self.options.dialect.charset, self.skip_footer, row_delimiter)?
-            .pieces(&self.path, &self.layout)
-    }
-
     fn decoder(&self) -> Decoder<'_> {
         Decoder { layout: &self.layout, options: &self.options, level: Level::best() }
     }
@@ -128,20 +108,20 @@ impl Dsv {
             layout = self.layout(&path, Some(&layout.syntax.row_delimiter))?;
         }
         if !self.options.dialect.header
-            && !self.columns.is_empty()
+            && !self.columns.0.is_empty()
             && !layout.names.is_empty()
             && !self.names_numbered_columns()
         {
-            if self.columns.len() != layout.width {
+            if self.columns.0.len() != layout.width {
                 return Err(Error::failed(format!(
                     "the first row has {} fields, and `columns` names {}",
                     layout.width,
-                    self.columns.len()
+                    self.columns.0.len()
                 ))
                 .help("with `header: false`, `columns` lists every column in order")
                 .at(format!("{}:{}", path.shown, layout.first_line)));
             }
-            layout.names = self.columns.iter().map(|(name, ..)| name.clone()).collect();
+            layout.names = self.columns.names().cloned().collect();
         }
         Ok(Delimited {
             path,
@@ -149,15 +129,14 @@ impl Dsv {
             options: self.options.clone(),
             skip_footer: self.skip_footer,
             observed_rows: AtomicU64::new(0),
-            skipped_rows: AtomicU64::new(0),
         })
     }
 
     /// Whether `columns` only gives types to some of `column_1`, `column_2` and so on.
     fn names_numbered_columns(&self) -> bool {
         self.columns
-            .iter()
-            .all(|(name, ..)| name.strip_prefix("column_").is_some_and(|number| number.parse::<usize>().is_ok()))
+            .names()
+            .all(|name| name.strip_prefix("column_").is_some_and(|number| number.parse::<usize>().is_ok()))
     }
 
     fn layout(&self, path: &InputPath, row_delimiter: Option<&[u8]>) -> Result<Layout> {
@@ -179,30 +158,15 @@ impl Dsv {
         }
         Err(too_long().at(&path.shown))
     }
-
-    /// The declared type of each of the table's columns.
-    fn declared(&self, names: &[String]) -> Result<Vec<Option<DataType>>> {
-        let (mut declared, mut seen) = (vec![None; names.len()], std::collections::HashSet::new());
-        for (name, data_type, place) in &self.columns {
-            let column = names::find("column", names.iter().map(String::as_str), name);
-            // The job may be right, and today's file wrong.
-            let column = column.map_err(|error| Error { kind: ErrorKind::Failed, ..error.at(place) })?;
-            if !seen.insert(column) {
-                return Err(Error::invalid(format!("{name} is listed twice")).at(place));
-            }
-            declared[column] = data_type.clone();
-        }
-        Ok(declared)
-    }
-}
-
-fn schema_of<'a>(specs: impl Iterator<Item = &'a Arc<ColumnSpec>>) -> SchemaRef {
-    Arc::new(Schema::new(specs.map(|spec| Field::new(&spec.name, spec.data_type.clone(), true)).collect::<Vec<_>>()))
 }
 
 impl Format for Dsv {
     fn name(&self) -> &'static str {
         "dsv"
+    }
+
+    fn rejecting(&self) -> Option<&Rejecting> {
+        self.rejecting.as_deref()
     }
 
     fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened> {
@@ -225,9 +189,9 @@ impl Format for Dsv {
             }
         }
         if files.is_empty() {
-            alignment.add(&self.columns.iter().map(|(name, ..)| name).collect::<Vec<_>>());
+            alignment.add(&Vec::from_iter(self.columns.names()));
         }
-        let (style, declared) = (&self.options.dialect.style, self.declared(&alignment.names)?);
+        let (style, declared) = (&self.options.dialect.style, self.columns.types(&alignment.names)?);
         let evidence =
             declared.iter().map(|declared| (*declared != Some(DataType::Utf8)).then(|| Evidence::new(style)));
         let evidence = Mutex::new(evidence.collect());
@@ -241,105 +205,50 @@ impl Format for Dsv {
             .zip(declared)
             .zip(evidence)
             .map(|((name, declared), evidence)| (name, declared, evidence));
-        let specs = Vec::from_iter(ColumnSpec::for_table(columns.collect(), style, complete).into_iter().map(Arc::new));
-        for (name, option) in specs.iter().filter_map(|spec| Some((&spec.name, spec.unsettled_by()?))) {
-            notices.push(format!(
-                "{}: {name} stays text, since its values can be read in two ways; set `{option}`",
-                files[0].0.path.shown
-            ));
-        }
-        let file = |(text, columns): (Delimited, Vec<usize>)| {
-            let rows = complete.then(|| text.observed_rows.load(Relaxed));
-            let columns = columns.into_iter().map(|column| specs[column].clone()).enumerate().collect();
-            Arc::new(File::new(Arc::new(text), rows, columns)) as _
+        let specs = ColumnSpec::for_table(columns.collect(), style, complete);
+        let sampled = |(file, columns): (Delimited, Vec<usize>)| {
+            let rows = file.observed_rows.load(Relaxed);
+            (Arc::new(file) as _, columns, rows)
         };
-        let (declared, is_guess) = (Some(schema_of(specs.iter())), specs.iter().any(|spec| spec.is_guess()));
-        let undeclared = specs.iter().filter(|spec| !spec.declared);
-        let undeclared = undeclared.map(|spec| Undeclared { name: spec.name.clone(), is_blank: spec.is_blank });
-        Ok(Opened {
-            files: files.into_iter().map(file).collect(),
-            declared,
-            is_described: !self.options.dialect.header && !self.columns.is_empty(),
-            is_guess,
-            is_sampled: !complete,
-            undeclared: undeclared.collect(),
-            notices,
-        })
+        let opened = opened(
+            files.into_iter().map(sampled).collect(),
+            specs,
+            complete,
+            self.rejecting.as_ref().map(|it| it.start()),
+        );
+        notices.extend(opened.notices);
+        Ok(Opened { is_described: !self.options.dialect.header && !self.columns.0.is_empty(), notices, ..opened })
     }
 }
 
-struct File {
-    text: Arc<Delimited>,
-    rows: Option<u64>,
-    /// Each with the place of its field in a row.
-    columns: Vec<(usize, Arc<ColumnSpec>)>,
-    schema: SchemaRef,
-}
-
-impl File {
-    fn new(text: Arc<Delimited>, rows: Option<u64>, columns: Vec<(usize, Arc<ColumnSpec>)>) -> Self {
-        Self { text, rows, schema: schema_of(columns.iter().map(|(_, spec)| spec)), columns }
-    }
-}
-
-impl InputFile for File {
+impl Rows for Delimited {
     fn path(&self) -> &InputPath {
-        &self.text.path
+        &self.path
     }
 
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+    fn pieces(&self) -> Result<Pieces> {
+        let row_delimiter = Some(&self.layout.syntax.row_delimiter[..]);
+        Text::open(&self.path, self.options.dialect.charset, self.skip_footer, row_delimiter)?
+            .pieces(&self.path, &self.layout)
     }
 
-    fn rows(&self) -> Option<u64> {
-        self.rows
+    fn decode(&self, chunk: Chunk, wanted: &[(usize, &ColumnSpec)]) -> rawflow_formats::Result<Decoded> {
+        self.decoder().decode(chunk, wanted)
     }
 
-    fn splits(&self) -> bool {
-        false
-    }
-
-    fn notice(&self) -> Option<String> {
-        let rows = self.text.skipped_rows.load(Relaxed);
-        (rows > 0).then(|| {
-            format!("skipped {}; `keep_empty_rows: true` reads them as nulls", crate::log::counted(rows, "empty row"))
-        })
+    fn skipped(&self, rows: u64) -> String {
+        format!("{}; `keep_empty_rows: true` reads them as nulls", counted(rows, "empty row"))
     }
 
     fn facts(&self) -> Vec<(&'static str, serde_json::Value)> {
-        let (layout, text) = (&self.text.layout, |bytes: &[u8]| String::from_utf8_lossy(bytes).into());
+        let (layout, text) = (&self.layout, |bytes: &[u8]| String::from_utf8_lossy(bytes).into());
         vec![
             ("delimiter", text(&layout.syntax.delimiter)),
             ("row_delimiter", text(&layout.syntax.row_delimiter)),
             ("quote", layout.syntax.quote.map(|quote| char::from(quote).to_string()).into()),
-            ("header", self.text.options.dialect.header.into()),
+            ("header", self.options.dialect.header.into()),
             ("charset", layout.charset.name().to_lowercase().into()),
             ("first_data_line", layout.first_line.into()),
         ]
-    }
-
-    fn with_copy(&self, column: usize, data_type: &DataType) -> Option<Arc<dyn InputFile>> {
-        let (place, spec) = &self.columns[column];
-        let columns = self.columns.iter().cloned().chain([(*place, Arc::new(spec.adopting(data_type)))]).collect();
-        Some(Arc::new(Self::new(self.text.clone(), self.rows, columns)))
-    }
-
-    fn morsels(self: Arc<Self>, request: Request) -> Result<Morsels> {
-        let (pieces, schema) = (self.text.pieces()?, Arc::new(self.schema.project(&request.columns)?));
-        let scan = Arc::new((self, request.columns, schema, AtomicU64::new(0)));
-        Ok(Box::new(pieces.map(move |piece| -> Morsel {
-            let scan = scan.clone();
-            Box::new(move || {
-                let (file, places, schema, skipped) = &*scan;
-                let wanted: Vec<_> =
-                    places.iter().map(|&place| (file.columns[place].0, &*file.columns[place].1)).collect();
-                let decoded = piece.with_rows(|chunk| file.text.decoder().decode(chunk, &wanted))?;
-                // A file that is scanned twice has not had its empty rows skipped twice.
-                file.text
-                    .skipped_rows
-                    .fetch_max(skipped.fetch_add(decoded.skipped_rows, Relaxed) + decoded.skipped_rows, Relaxed);
-                types::batch(schema, decoded.columns, decoded.rows)
-            })
-        })))
     }
 }

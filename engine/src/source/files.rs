@@ -54,6 +54,11 @@ impl InputPath {
         Self::regular(shown.clone(), shown, path.into())
     }
 
+    /// A copy that has its name.
+    pub(super) fn with_contents(&self, copy: PathBuf) -> Result<Self> {
+        Self::regular(self.name.clone(), self.shown.clone(), copy)
+    }
+
     /// Keeps appends out until the lock is dropped, and takes the file as it is now.
     pub fn lock_shared(&mut self) -> Result<File> {
         let file = File::open(&self.path).map_err(|error| self.read_error(&error))?;

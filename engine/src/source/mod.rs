@@ -2,9 +2,12 @@
 
 mod adopt;
 mod align;
+mod columns;
 mod dsv;
+mod excel;
 mod files;
 mod found;
+mod jsonl;
 mod parquet;
 mod raw;
 mod records;
@@ -33,6 +36,7 @@ pub(crate) use self::align::Alignment;
 pub(crate) use self::dsv::{check_rows, layout_of};
 pub(crate) use self::files::InputPath;
 pub(crate) use self::found::Found;
+pub(crate) use self::jsonl::check_objects;
 pub(crate) use self::raw::MappedRaw;
 pub(crate) use self::records::has_records;
 pub(crate) use self::scan::{Scan, share, share_file};
@@ -46,11 +50,14 @@ pub(crate) use self::text::Text;
 use crate::job::{Kinds, Options, Value};
 use crate::memory::Resources;
 use crate::parallel::Morsels;
+use crate::rejects::{Rejecting, Rejects};
 use crate::store::Url;
 use crate::{Error, Result};
 
 pub(crate) const KINDS: Kinds<Source> = &[
     ("dsv", |options| Source::new(options, dsv::options)),
+    ("jsonl", |options| Source::new(options, jsonl::options)),
+    ("excel", |options| Source::new(options, excel::options)),
     ("raw", |options| Source::new(options, |options, _| options.take::<raw::Raw>())),
     ("parquet", |options| Source::new(options, |_, _| Ok(parquet::Parquet))),
     ("records", |options| Source::new(options, records::options)),
@@ -138,6 +145,10 @@ impl Source {
         Ok(self.format.members(folder)?.map(|members| members.into_iter().map(member).collect()))
     }
 
+    pub fn rejecting(&self) -> Option<&Rejecting> {
+        self.format.rejecting()
+    }
+
     pub fn own_file(&self) -> Option<&Path> {
         self.format.own_file()
     }
@@ -176,6 +187,9 @@ struct Opened {
     is_guess: bool,
     /// Whether only some rows were looked at, so that more could change a type or how it is spelt.
     is_sampled: bool,
+    /// Whether rows that were not looked at could have other columns.
+    may_have_more_columns: bool,
+    rejects: Option<Arc<Rejects>>,
     undeclared: Vec<Undeclared>,
     notices: Vec<String>,
 }
@@ -188,6 +202,10 @@ trait Format: Debug + Send + Sync {
     /// Its tables, if it is not just one. Relative paths start at the folder.
     fn members(&self, _: &Path) -> Result<Option<Members>> {
         Ok(None)
+    }
+
+    fn rejecting(&self) -> Option<&Rejecting> {
+        None
     }
 
     /// A file that its options are in.
@@ -245,8 +263,8 @@ trait InputFile: Send + Sync {
     /// What `inspect` says about the file, beside its columns.
     fn facts(&self) -> Vec<(&'static str, serde_json::Value)>;
 
-    /// What reading has done so far that the user should know.
-    fn notice(&self) -> Option<String> {
-        None
+    /// How many empty rows reading has passed over, and what to call them.
+    fn skipped(&self) -> (u64, String) {
+        Default::default()
     }
 }

@@ -30,6 +30,8 @@ pub(super) struct Parquet;
 pub(super) struct File {
     path: InputPath,
     metadata: ArrowReaderMetadata,
+    /// The whole file, if it stays mapped.
+    kept: Option<bytes::Bytes>,
 }
 
 /// Some rows of a row group.
@@ -68,16 +70,16 @@ impl Format for Parquet {
     }
 
     fn open(&self, paths: Vec<InputPath>, opening: &Opening) -> Result<Opened> {
-        let open = |path: InputPath| Ok(Arc::new(File::open(path.decompressed(opening.spools)?)?) as _);
+        let open = |path: InputPath| Ok(Arc::new(File::open(path.decompressed(opening.spools)?, false)?) as _);
         let files = opening.resources.pool.map(paths, open)?;
         Ok(Opened { files, ..Opened::default() })
     }
 }
 
 impl File {
-    pub fn open(path: InputPath) -> Result<Self> {
+    pub fn open(path: InputPath, stays_mapped: bool) -> Result<Self> {
         let bytes = path.map()?.all();
-        Ok(Self { metadata: guarded(&path, || load(&bytes))?, path })
+        Ok(Self { metadata: guarded(&path, || load(&bytes))?, path, kept: stays_mapped.then_some(bytes) })
     }
 
     /// Gives its text as views, which are quicker to take from a dictionary and to group by.
@@ -121,7 +123,8 @@ impl File {
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        let (schema, bytes) = (self.metadata.schema(), self.path.map()?.all());
+        let (schema, bytes) =
+            (self.metadata.schema(), self.kept.clone().map_or_else(|| self.path.map().map(|it| it.all()), Ok)?);
         guarded(&self.path, || {
             let places = names.iter().map(|name| schema.index_of(name)).collect::<Result<Vec<_>, _>>()?;
             let batch = self.read(bytes, ProjectionMask::roots(self.metadata.parquet_schema(), places), part)?;

@@ -20,7 +20,7 @@ const MORSEL_BYTES: usize = 3 << 19;
 const MORSEL_ROWS: usize = 1 << 16;
 
 /// A file that stays mapped keeps the rows that it had when it was opened, but a process has only so many mappings.
-const MOST_KEPT: usize = 4096;
+pub(super) const MOST_KEPT: usize = 4096;
 
 #[derive(Debug, Default, Deserialize)]
 pub(super) struct Raw {

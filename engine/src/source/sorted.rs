@@ -169,7 +169,6 @@ impl Table {
         if runs.all(|run| run.claim.is_proven.load(Relaxed)) {
             return Ok(());
         }
-        self.rows_read.store(0, Relaxed);
         let (columns, pool) =
             (Vec::from_iter(BTreeSet::from_iter(order.key_columns(&self.schema))), &self.resources.pool);
         self.read_sorted(order, &columns, false)?.batches(pool, Ok).try_for_each(async |_| Ok(())).await

@@ -1,5 +1,6 @@
 //! A source's files as one table.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt, split_conjunction};
 use futures::TryStreamExt;
+use parking_lot::Mutex;
 use rawflow_formats::text::type_name;
 
 use super::sorted::TableOrder;
@@ -19,6 +21,7 @@ use super::{Alignment, Found, InputFile, MissingColumns, Opening, Request, Sourc
 use crate::log::counted;
 use crate::memory::Resources;
 use crate::parallel::{Morsels, map_morsels, or_failure, pumped};
+use crate::rejects::Rejects;
 use crate::{Error, Result, names, types};
 
 #[derive(Clone)]
@@ -36,7 +39,10 @@ pub(crate) struct Table {
     pub is_sampled: bool,
     pub(super) undeclared: Vec<Undeclared>,
     notices: Vec<String>,
-    pub rows_read: Arc<AtomicU64>,
+    pub may_have_more_columns: bool,
+    pub rejects: Option<Arc<Rejects>>,
+    /// By file and by where in it a scan starts, the most rows that one has read.
+    rows_read: Arc<Mutex<BTreeMap<(usize, u64), u64>>>,
 }
 
 #[derive(Clone)]
@@ -148,6 +154,8 @@ impl Table {
             is_guess: opened.is_guess,
             is_sampled: opened.is_sampled,
             notices: opened.notices,
+            may_have_more_columns: opened.may_have_more_columns,
+            rejects: opened.rejects,
             rows_read: Arc::default(),
         })
     }
@@ -203,8 +211,30 @@ impl Table {
 
     /// What was done to the files that the user should know, so far.
     pub fn notices(&self) -> impl Iterator<Item = String> {
-        let own = |TableFile { file, .. }: &TableFile| Some(format!("{}: {}", file.path().shown, file.notice()?));
-        self.notices.iter().cloned().chain(self.files.iter().filter_map(own))
+        let skipped = self.files.iter().map(|TableFile { file, .. }| (&file.path().shown, file.skipped()));
+        let skipped =
+            skipped.filter(|(_, (rows, _))| *rows > 0).map(|(shown, (_, what))| format!("{shown}: skipped {what}"));
+        self.notices.iter().cloned().chain(skipped)
+    }
+
+    /// What has become of its rows. One that several scans have read counts once.
+    pub fn summary(&self) -> String {
+        let counts = self.rows_read.lock();
+        let read = |(number, entry): (usize, &TableFile)| {
+            counts
+                .range((number, 0)..(number + 1, 0))
+                .map(|(_, rows)| rows)
+                .sum::<u64>()
+                .min(entry.file.rows().unwrap_or(u64::MAX))
+        };
+        let skipped = Some(self.files.iter().map(|entry| entry.file.skipped().0).sum::<u64>()).filter(|&rows| rows > 0);
+        let others = [("skipped", skipped), ("rejected", self.rejects.as_ref().map(|rejects| rejects.count()))];
+        let others = others.into_iter().filter_map(|(what, rows)| Some(format!(", {what} {}", rows?)));
+        format!("read {}{}", counted(self.files.iter().enumerate().map(read).sum(), "row"), String::from_iter(others))
+    }
+
+    pub fn has_files(&self) -> bool {
+        !self.files.is_empty()
     }
 
     /// What to ask of a file for some columns, and what makes its batches the table's.
@@ -215,7 +245,7 @@ impl Table {
         columns: &[usize],
         filter: Option<&Arc<dyn PhysicalExpr>>,
     ) -> (Request, impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + use<>) {
-        let TableFile { file, places } = &self.files[file];
+        let (TableFile { file, places }, part, read) = (&self.files[file], (file, bytes.start), AtomicU64::new(0));
         let place = |column: usize| places.get(column).copied().flatten();
         let mut wanted: Vec<usize> = columns.iter().filter_map(|&column| place(column)).collect();
         wanted.sort_unstable();
@@ -228,7 +258,8 @@ impl Table {
         let (table, name) = (self.clone(), file.path().name.clone());
         let finish = move |batch: RecordBatch| {
             let rows = batch.num_rows();
-            table.rows_read.fetch_add(rows as u64, Relaxed);
+            let read = read.fetch_add(rows as u64, Relaxed) + rows as u64;
+            table.rows_read.lock().entry(part).and_modify(|most| *most = read.max(*most)).or_insert(read);
             let column = |(&(column, found), field): (&(usize, Option<usize>), &Arc<Field>)| match found {
                 Some(found) => types::cast(batch.column(found), field.data_type()),
                 None if table.file_column == Some(column) => Ok(Arc::new(StringArray::new_repeated(&name, rows)) as _),

@@ -210,7 +210,7 @@ impl Piece {
         buffer.resize(buffer.len().max(end + syntax.row_delimiter.len() + PADDING), 0);
         let text = &buffer[start..end];
         let length = match self.next {
-            Some(_) => syntax.cut(text, Level::best()),
+            Some(_) => layout.cut(text, Level::best()),
             None if text.is_empty() || text.ends_with(&syntax.row_delimiter) => text.len(),
             None => {
                 buffer[end..][..syntax.row_delimiter.len()].copy_from_slice(&syntax.row_delimiter);

@@ -21,7 +21,8 @@ use crate::sql::{Plan, batches, concatenation};
 use crate::{Error, Result};
 
 fn planned(snapshot: &Arc<Snapshot>, rows: Option<Plan>, entry: Option<(Event, State)>, summary: String) -> Planned {
-    let mut pending = Pending::new(snapshot.clone(), move || Ok(Outcome { entry, summary: summary.clone() }));
+    let mut pending =
+        Pending::new(snapshot.clone(), move || Ok(Outcome { entry, notice: None, summary: summary.clone() }));
     // Rows are only ever written to take the place of all.
     pending.removed = if rows.is_some() { snapshot.files.clone() } else { Vec::new() };
     let rows = rows.unwrap_or_else(|| Arc::new(EmptyExec::new(snapshot.definition.schema())));

@@ -21,6 +21,7 @@ const CHECKPOINT_INTERVAL: u64 = 25;
 pub(super) struct Outcome {
     /// `None` if the table stays as it is.
     pub entry: Option<(Event, State)>,
+    pub notice: Option<String>,
     pub summary: String,
 }
 
@@ -33,7 +34,8 @@ pub(crate) struct Pending {
     pub(super) restored: Vec<(String, u64)>,
     /// If all files that are not in the new version go for good, those that any commit has named.
     pub(super) erased: Option<HashSet<String>>,
-    pub(super) notices: Vec<String>,
+    /// For when the commit stands.
+    pub(super) notices: Mutex<Vec<String>>,
     conclude: Box<dyn Fn() -> Result<Outcome> + Send + Sync>,
     /// The names of the new version's files, once its commit has been staged.
     committed: Mutex<Option<Vec<String>>>,
@@ -55,7 +57,7 @@ impl Pending {
             removed,
             restored,
             erased: None,
-            notices: Vec::new(),
+            notices: Mutex::default(),
             conclude,
             committed: Mutex::default(),
         }
@@ -122,7 +124,8 @@ impl Pending {
 
     /// Adds the commit to the run's outputs, after `rows` have been written to `stage`. Returns a line for the summary.
     pub fn stage(&self, stage: &Arc<Stage>, rows: u64) -> Result<String> {
-        let (Outcome { entry, summary }, location) = ((self.conclude)()?, &self.snapshot.location);
+        let (Outcome { entry, notice, summary }, location) = ((self.conclude)()?, &self.snapshot.location);
+        self.notices.lock().extend(notice);
         let written = stage.turn_into_parts(entry.is_some() && rows > 0);
         let Some((event, state)) = entry else { return Ok(summary) };
         let new = written.iter().zip(0..).map(|((name, size), number)| {
@@ -165,7 +168,7 @@ impl Pending {
             return Ok(());
         };
         let swept = self.sweep(&kept);
-        self.notices.iter().for_each(|notice| log.notice(notice));
+        self.notices.lock().iter().for_each(|notice| log.notice(notice));
         if self.erased.is_some() {
             swept.clone().map_err(|error| {
                 error.context("the rows have left the views, but not the old files").help("run the purge again")

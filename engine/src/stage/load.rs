@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, ident};
 
 use super::commit::{Outcome, version_of};
@@ -10,9 +11,14 @@ use super::{Context, Pending, Planned, Snapshot, schema};
 use crate::history::{
     self, Counts, DIGEST, Definition, DiffExec, ID, LoadOptions, Rules, START, shown_time, time_literal,
 };
-use crate::source::{Stored, View};
+use crate::rejects::Rejects;
+use crate::source::{Stored, Table, View};
 use crate::sql::{Plan, concatenation};
 use crate::{Error, Result};
+
+/// Each file costs every reader some time, so a load that finds this many small ones merges them.
+const MOST_SMALL_FILES: usize = 32;
+const SMALL_FILE: u64 = 1 << 20;
 
 /// A feed's times may be in a zone that is ahead of UTC.
 const CLOCK_SLACK: i64 = 86_400_000_000;
@@ -78,14 +84,15 @@ fn outcome(
     options: &LoadOptions,
     (time, timing): (i64, Timing),
     columns: usize,
-    counts: Counts,
+    (counts, had_rejects): (Counts, bool),
 ) -> Result<Outcome> {
-    let (table, state, is_full) = (snapshot.location.shown(), snapshot.state, options.is_full());
+    let (table, state, is_full) = (snapshot.location.shown(), snapshot.state, options.is_full() && !had_rejects);
+    let is_partial = options.is_full() && had_rejects;
     let Counts { inserted, changed, deleted, .. } = counts;
     let changes = format!("{inserted} inserted, {changed} changed, {deleted} deleted");
     if timing == Timing::Again {
         if counts.added == 0 {
-            return Ok(Outcome { entry: None, summary: format!("{table} has this load already") });
+            return Ok(Outcome { entry: None, notice: None, summary: format!("{table} has this load already") });
         }
         let error = Error::failed(format!(
             "{table} has had a full load as of {} with other data ({changes})",
@@ -94,7 +101,11 @@ fn outcome(
         let error = error.help("give this one another `as_of`, or `rawflow stage undo` that one");
         return Err(Error { depends_on_types: true, ..error.at(options.node.place_of("as_of")) });
     }
-    options.check_deletes(&counts, state.current_rows, &table)?;
+    if is_partial && timing != Timing::Latest {
+        return Err(Error::failed(format!("this load comes late and had rejects, so it cannot say how {table} stood")));
+    } else if !is_partial {
+        options.check_deletes(&counts, state.current_rows, &table)?;
+    }
     let is_late = matches!(timing, Timing::Late(_));
     let next = State {
         next_id: state.next_id + counts.added as i64,
@@ -106,8 +117,18 @@ fn outcome(
     let load = Load { as_of: time, is_full, is_late, first_id: state.next_id, columns, counts };
     Ok(Outcome {
         entry: Some((Event::Load(load), next)),
+        notice: is_partial.then(|| format!("{table}: rows were rejected, so this load has closed no absent key")),
         summary: format!("{changes} in {table} as of {}", shown_time(time)),
     })
+}
+
+fn rejects_under(rows: &LogicalPlan) -> Result<Vec<Arc<Rejects>>> {
+    let mut all = Vec::new();
+    rows.apply_with_subqueries(|node| {
+        all.extend(Table::scanned_by(node).and_then(|table| table.rejects.clone()));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(all)
 }
 
 /// The history's part in a load.
@@ -161,6 +182,7 @@ pub(super) async fn plan(
     let time = time_of(options, state, context.now)?;
     let ((timing, required), known) =
         (timing(&snapshot, time, options)?, state.last_load.map(|_| &snapshot.definition));
+    let rejects = rejects_under(&rows)?;
     let fitted = history::fit(rows, options, (known, required), &table, context.session)?;
     let (definition, next_load) = (fitted.definition, if let Timing::Late(next) = timing { Some(next) } else { None });
     let (mut inputs, mut parts, mut removed) =
@@ -170,9 +192,12 @@ pub(super) async fn plan(
         inputs.extend(past.compared(time, timing, is_full).await?);
         // A file whose rows change is replaced, and those of them that the diff does not give anew are copied.
         let (is_outdated, until) = (definition.outdates(&snapshot.definition), next_load.map(|_| time));
-        let stored = past
-            .stored
-            .only(|last_start| is_outdated || until.is_some_and(|time| last_start.is_none_or(|last| last > time)));
+        let merges = snapshot.files.iter().filter(|(_, size)| *size < SMALL_FILE).count() >= MOST_SMALL_FILES;
+        let stored = past.stored.only(|size, last_start| {
+            is_outdated
+                || (merges && size < SMALL_FILE)
+                || until.is_some_and(|time| last_start.is_none_or(|last| last > time))
+        });
         if timing != Timing::Again && stored.files().next().is_some() {
             removed = stored.files().cloned().collect();
             parts.push(Past { stored, ..past }.rows(View::Rows, until, None).await?);
@@ -181,8 +206,16 @@ pub(super) async fn plan(
     let is_dated = options.given.sequence_by.is_some();
     let first = if is_dated { state.last_full_load } else { state.last_change.filter(|_| !is_full) };
     let (period, columns) = (first.unwrap_or(i64::MIN)..=time.max(context.now) + CLOCK_SLACK, fitted.columns);
-    let rules =
-        Rules { definition: definition.clone(), time, is_full, is_dated, next_load, next_id: state.next_id, period };
+    let rules = Rules {
+        definition: definition.clone(),
+        time,
+        is_full,
+        is_dated,
+        next_load,
+        next_id: state.next_id,
+        rejects: rejects.clone(),
+        period,
+    };
     let diff = DiffExec::new(rules, inputs, state.current_rows, context.opening.resources);
     let (counts, own, options, is_untyped) =
         (diff.counts.clone(), snapshot.clone(), options.clone(), known.is_none() && !fitted.blank.is_empty());
@@ -195,7 +228,7 @@ pub(super) async fn plan(
             ));
             Err(error.help("declare them in the source's `columns`; `max_deletes` is for the loads after it"))
         }
-        counts => outcome(&own, &options, (time, timing), columns, counts),
+        counts => outcome(&own, &options, (time, timing), columns, (counts, rejects.iter().any(|it| it.count() > 0))),
     });
     pending.removed = removed;
     if snapshot.definition != definition {
@@ -204,6 +237,6 @@ pub(super) async fn plan(
     let notice = |name| {
         format!("{table}: {name} has no values, and so is text from now on; the source's `columns` can give it a type")
     };
-    pending.notices = fitted.blank.iter().map(notice).collect();
+    pending.notices.get_mut().extend(fitted.blank.iter().map(notice));
     Ok(Planned { rows: concatenation(parts, definition.schema()), pending })
 }

@@ -100,10 +100,11 @@ async fn diff(snapshot: Arc<Snapshot>, bounds: [Option<i64>; 2], context: Contex
     let timeline = LogicalPlanBuilder::from(timeline).project(own)?.build()?;
     let numbered = Vec::from_iter((0..width).map(|place| format!("c{place}"))).join(", ");
     let key = definition.columns.iter().enumerate().filter(|(_, column)| definition.key.contains(column.name()));
-    // The two zeros are one key.
-    let key = Vec::from_iter(
-        key.map(|(place, column)| format!("c{place}{}", if column.data_type().is_floating() { " + 0" } else { "" })),
-    );
+    // The two zeros are one key, and so are all NaNs.
+    let key = Vec::from_iter(key.map(|(place, column)| match column.data_type().is_floating() {
+        true => format!("case when isnan(c{place}) then cast('nan' as double) else c{place} + 0 end"),
+        false => format!("c{place}"),
+    }));
     // Without a key, each copy of a row is one.
     let (key, copy) = if key.is_empty() {
         ("digest, copy".into(), "row_number() over (partition by digest, is_new order by id)")

@@ -35,6 +35,8 @@ pub struct Layout {
     pub prefix: String,
     pub suffix: String,
     pub fill: Option<Fill>,
+    /// Whether a reader sets a bad line aside, where no other depends on it.
+    pub rejects: bool,
 }
 
 impl Layout {

@@ -10,7 +10,7 @@ use super::{FILE, Layout};
 use crate::dsv::read::{self as dsv, BLOCK_BYTES, Chunk, Found, PADDING, Rewritten, Row, Simple, Syntax, malformed};
 use crate::error::shown;
 use crate::simd::Level;
-use crate::text::{Cells, Charset, ColumnReader, ColumnSpec, Evidence};
+use crate::text::{Cells, Charset, ColumnReader, ColumnSpec, Evidence, Rejected};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy)]
@@ -36,8 +36,11 @@ pub struct Wanted {
 }
 
 pub struct Decoded {
+    /// Among them are those that were rejected for a value, which is null in its column. Others count as blank.
     pub lines: Vec<Line>,
     pub columns: Vec<ArrayRef>,
+    /// By line.
+    pub rejected: Vec<Rejected>,
 }
 
 pub struct Reader {
@@ -109,16 +112,8 @@ impl Reader {
         let with = |delimiter: Vec<u8>| -> Result<Self> {
             let (row_delimiter, quote) = (row_delimiter.to_vec(), dialect.quote);
             let syntax = Syntax { delimiter, row_delimiter, quote, escape: None, comment: None, trim: false };
-            let table = dsv::Layout {
-                syntax: Syntax { quote: quote.filter(|_| !layout.is_by_line()), ..syntax.clone() },
-                charset,
-                names: Vec::new(),
-                width: 0,
-                data_start,
-                first_line: 1 + syntax.count_lines(&start[..data_start]),
-                title: None,
-                is_spaced: false,
-            };
+            let lines = Syntax { quote: quote.filter(|_| !layout.is_by_line()), ..syntax.clone() };
+            let table = dsv::Layout::of_lines(lines, charset, &start[..data_start], layout.rejects);
             let (kinds, filler) = (Kinds::new(layout)?, layout.filler().map(String::into_bytes));
             Ok(Self { layout: layout.clone(), kinds, filler, syntax, table: Arc::new(table), level })
         };
@@ -162,8 +157,11 @@ impl Reader {
     pub fn of_own_text(layout: &Arc<Layout>, level: Level) -> Result<Self> {
         let (delimiter, row_delimiter) =
             (Some(layout.dialect.delimiter_or_usual()), layout.dialect.row_delimiter.as_deref().unwrap_or("\n"));
-        let own =
-            Layout { dialect: crate::dsv::Dialect { delimiter, ..layout.dialect.clone() }, ..Layout::clone(layout) };
+        let own = Layout {
+            dialect: crate::dsv::Dialect { delimiter, ..layout.dialect.clone() },
+            rejects: false,
+            ..Layout::clone(layout)
+        };
         Self::detect(&Arc::new(own), row_delimiter.as_bytes(), layout.dialect.charset, 0, level)
     }
 
@@ -185,21 +183,96 @@ impl Reader {
         if self.layout.is_fixed { b"" } else { &self.syntax.delimiter }
     }
 
+    /// The chunk's text and [`PADDING`] with each line that is of no record made blank, if there is one and it may be
+    /// rejected. Where tables nest it may not, since its children would seem to be another's.
+    fn sifted(&self, chunk: Chunk, rejected: &mut Vec<Rejected>) -> Option<Vec<u8>> {
+        let is_flat = self.layout.records.iter().all(|record| record.parent == FILE);
+        let (mut text, mut rest) = (Vec::new(), chunk);
+        while let Some(error) =
+            (self.layout.rejects && is_flat).then(|| self.for_each_block(rest, |_| Ok(())).err()).flatten()
+        {
+            let (mut error, mut lines) = (error, 0);
+            // Bad bytes and prefixes are looked for first, so an earlier line may be bad too.
+            let (start, line, next) = loop {
+                lines = error.line.map_or(lines, |line| line - rest.first_line);
+                let found = self.lines(rest, 0).nth(lines as usize)?;
+                match self.for_each_block(Chunk { length: found.0, lines, ..rest }, |_| Ok(())) {
+                    Err(earlier) if earlier.line < error.line => error = earlier,
+                    _ => break found,
+                }
+            };
+            rejected.push(Rejected { error, column: None, text: line.to_vec() });
+            text.extend_from_slice(&rest.padded[..start]);
+            text.extend_from_slice(&self.syntax.row_delimiter);
+            rest = Chunk {
+                padded: &rest.padded[next..],
+                length: rest.length - next,
+                first_line: rest.first_line + lines + 1,
+                lines: rest.lines - lines - 1,
+            };
+        }
+        (!rejected.is_empty()).then(|| [&text, &rest.padded[..rest.length], &[0; PADDING]].concat())
+    }
+
     pub fn decode(&self, chunk: Chunk, wanted: &[(Wanted, &ColumnSpec)]) -> Result<Decoded> {
-        let mut readers =
-            Vec::from_iter(wanted.iter().map(|(_, spec)| ColumnReader::new(spec, chunk.lines as usize, self.level)));
-        let (mut copy, mut scratch) = (Rewritten::default(), Vec::new());
+        let (mut copy, mut scratch, mut rejected, mut misfits) =
+            (Rewritten::default(), Vec::new(), Vec::new(), Vec::new());
+        let sifted = self.sifted(chunk, &mut rejected);
+        let chunk = sifted.as_ref().map_or(chunk, |text| Chunk { padded: text, length: text.len() - PADDING, ..chunk });
+        let readers = wanted.iter().map(|(_, spec)| ColumnReader::new(spec, chunk.lines as usize, self.level));
+        let (mut readers, mut rows) = (Vec::from_iter(readers), vec![0; self.layout.records.len()]);
         let lines = self.for_each_block(chunk, |block| {
-            readers.iter_mut().zip(wanted).try_for_each(|(reader, &(wanted, _))| {
-                self.with_cells(block, wanted, &mut copy, |cells| reader.append(cells, &mut scratch))
-            })
+            for (reader, &(wanted, _)) in readers.iter_mut().zip(wanted) {
+                let reject = |(row, error)| misfits.push((wanted, rows[wanted.record] + row, error));
+                self.with_cells(block, wanted, &mut copy, |cells| {
+                    match self.layout.rejects && !self.layout.records[wanted.record].is_once {
+                        true => reader.append_all(cells, &mut scratch, reject),
+                        false => reader.append(cells, &mut scratch),
+                    }
+                })?;
+            }
+            let counts = block
+                .bounds
+                .iter()
+                .zip(&self.layout.records)
+                .map(|(bounds, record)| bounds.len() / (record.fields.len() + 1));
+            rows.iter_mut().zip(counts).for_each(|(rows, count)| *rows += count);
+            Ok(())
         })?;
-        Ok(Decoded { lines, columns: readers.into_iter().map(ColumnReader::finish).collect::<Result<_>>()? })
+        rejected.extend(self.with_their_lines(misfits, &lines, chunk));
+        rejected.sort_by_key(|rejected| (rejected.error.line, rejected.error.column));
+        rejected.dedup_by_key(|rejected| rejected.error.line);
+        Ok(Decoded { lines, columns: readers.into_iter().map(ColumnReader::finish).collect::<Result<_>>()?, rejected })
+    }
+
+    /// Each value's row is counted among its record's in the chunk.
+    fn with_their_lines(&self, misfits: Vec<Refusal>, lines: &[Line], chunk: Chunk) -> Vec<Rejected> {
+        if misfits.is_empty() {
+            return Vec::new();
+        }
+        let (starts, mut own) = (
+            Vec::from_iter(self.lines(chunk, 0).map(|line| line.0).chain([chunk.length])),
+            vec![Vec::new(); self.layout.records.len()],
+        );
+        lines
+            .iter()
+            .enumerate()
+            .for_each(|(place, line)| own.get_mut(line.record as usize).into_iter().for_each(|own| own.push(place)));
+        let rejected = |(Wanted { record, field, .. }, row, error): Refusal| {
+            let place: usize = own[record][row];
+            let (first, next) =
+                (lines[place].number, lines.get(place + 1).map_or(starts.len() - 1, |next| next.number as usize));
+            let text = self.syntax.without_line_end(&chunk.padded[starts[first as usize]..starts[next]]).to_vec();
+            let error = error.at_line(chunk.first_line + u64::from(first)).at_column(field + 1);
+            Rejected { error, column: Some(self.layout.records[record].fields[field].name.clone()), text }
+        };
+        misfits.into_iter().map(rejected).collect()
     }
 
     /// Adds these fields' values to their evidence.
     pub fn observe(&self, chunk: Chunk, wanted: &mut [(Wanted, Evidence)]) -> Result<Vec<Line>> {
-        let mut copy = Rewritten::default();
+        let (mut copy, sifted) = (Rewritten::default(), self.sifted(chunk, &mut Vec::new()));
+        let chunk = sifted.as_ref().map_or(chunk, |text| Chunk { padded: text, length: text.len() - PADDING, ..chunk });
         self.for_each_block(chunk, |block| {
             wanted.iter_mut().try_for_each(|(wanted, evidence)| {
                 let style = self.layout.records[wanted.record].fields[wanted.field].style(&self.layout.dialect.style);

@@ -34,7 +34,9 @@ pub struct Nesting {
     filler_line: Option<u64>,
     /// So far.
     lines: u64,
-    pub blank_lines: u64,
+    blank_lines: u64,
+    /// Those among them that were rejected.
+    pub rejected_lines: u64,
 }
 
 /// A chunk's lines in their places. The forest has no columns yet.
@@ -61,7 +63,15 @@ impl Nesting {
         };
         let (rules, open) =
             (layout.records.iter().enumerate().map(rule).collect(), Open { record: FILE, phase: 0, line: 0 });
-        Self { layout: layout.clone(), rules, open: vec![open], filler_line: None, lines: 0, blank_lines: 0 }
+        Self {
+            layout: layout.clone(),
+            rules,
+            open: vec![open],
+            filler_line: None,
+            lines: 0,
+            blank_lines: 0,
+            rejected_lines: 0,
+        }
     }
 
     fn name(&self, record: usize) -> &str {
@@ -176,10 +186,14 @@ impl Nesting {
         Ok(Placed { forest, lines: numbers, resumed, open })
     }
 
+    pub fn blank_lines(&self) -> u64 {
+        self.blank_lines.saturating_sub(self.rejected_lines)
+    }
+
     /// At the end of the file.
     pub fn finish(&mut self) -> Result<()> {
         self.close(0, |_| "the end of the file".into())?;
-        let lines = self.lines - self.blank_lines;
+        let lines = self.lines - self.blank_lines();
         match (&self.layout.fill, self.filler_line) {
             (Some(fill), Some(first)) if lines % fill.multiple_of != 0 => Err(Error::new(format!(
                 "with the filler from line {first} on, expected a multiple of {} lines, and found {}",

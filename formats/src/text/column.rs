@@ -214,6 +214,46 @@ impl<'a> ColumnReader<'a> {
         }
     }
 
+    /// As `append`, but a value that does not fit its declared type is made a null, and is given to `reject`.
+    pub(crate) fn append_all(
+        &mut self,
+        cells: &Cells,
+        scratch: &mut Vec<u8>,
+        mut reject: impl FnMut(Refusal),
+    ) -> Result<(), Refusal> {
+        let (first, mut done) = (self.rows(), 0);
+        while done < cells.rows {
+            let rest = Cells { bounds: &cells.bounds[done * cells.stride..], rows: cells.rows - done, ..*cells };
+            let Err((row, error)) = self.append(&rest, scratch) else { break };
+            if error.wrong_guess || self.spec.is_adopted || !self.spec.declared {
+                return Err((done + row, error));
+            }
+            reject((done + row, error));
+            done += row + 1;
+            self.nulls.set(first + done - 1);
+            match &mut self.values {
+                Values::Booleans(values) => values.truncate(first + done),
+                Values::Narrow(values) => values.truncate(first + done),
+                Values::Wide(values) => values.truncate(first + done),
+                Values::Doubles(values) => values.truncate(first + done),
+                Values::Decimals(values) => values.truncate(first + done),
+                Values::Bytes { offsets, bytes } => offsets.push(bytes.len() as i32),
+            }
+        }
+        Ok(())
+    }
+
+    fn rows(&self) -> usize {
+        match &self.values {
+            Values::Booleans(values) => values.len(),
+            Values::Narrow(values) => values.len(),
+            Values::Wide(values) => values.len(),
+            Values::Doubles(values) => values.len(),
+            Values::Decimals(values) => values.len(),
+            Values::Bytes { offsets, .. } => offsets.len() - 1,
+        }
+    }
+
     pub(crate) fn finish(self) -> Result<ArrayRef> {
         fn primitive<T: ArrowPrimitiveType>(
             values: Vec<T::Native>,
@@ -222,14 +262,7 @@ impl<'a> ColumnReader<'a> {
         ) -> ArrayRef {
             Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(data_type.clone()))
         }
-        let rows = match &self.values {
-            Values::Booleans(values) => values.len(),
-            Values::Narrow(values) => values.len(),
-            Values::Wide(values) => values.len(),
-            Values::Doubles(values) => values.len(),
-            Values::Decimals(values) => values.len(),
-            Values::Bytes { offsets, .. } => offsets.len() - 1,
-        };
+        let rows = self.rows();
         let bits = Some(self.nulls.bits).filter(|bits| !bits.is_empty());
         let nulls = bits.map(|bits| NullBuffer::new(BooleanBuffer::new(Buffer::from_vec(bits), 0, rows)));
         let data_type = &self.spec.data_type;

@@ -188,6 +188,11 @@ impl Evidence {
         !self.boolean && self.times.is_none() && self.numbers == [None; 2] && self.moments == [None; 2]
     }
 
+    /// For values that a file marks as text, which dates and times are too.
+    pub(crate) fn rule_out_bare_values(&mut self) {
+        (self.boolean, self.numbers) = (false, [None; 2]);
+    }
+
     pub fn is_blank(&self) -> bool {
         !self.seen
     }

@@ -6,6 +6,7 @@ mod column;
 mod infer;
 pub mod parse;
 pub mod print;
+mod reject;
 mod spec;
 mod types;
 
@@ -14,6 +15,7 @@ pub use charset::Charset;
 pub use column::parse_values;
 pub(crate) use column::{ColumnReader, parse_values_in};
 pub use infer::{Conclusion, Evidence};
+pub use reject::{Decoded, Rejected, without_rows};
 pub use spec::ColumnSpec;
 pub use types::{parse_type, type_name};
 

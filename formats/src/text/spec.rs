@@ -56,6 +56,11 @@ impl ColumnSpec {
         Self { data_type: data_type.clone(), declared: true, is_adopted: true, sample, ..self.clone() }
     }
 
+    /// Whether a value can be bad for it.
+    pub fn can_refuse(&self) -> bool {
+        self.declared && !self.is_adopted && self.data_type != DataType::Utf8
+    }
+
     /// Whether rows not yet seen could change how the column is read.
     pub fn is_guess(&self) -> bool {
         self.sample.is_some() && (!self.declared || self.conclusion.unsettled_by.is_some())

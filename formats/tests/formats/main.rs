@@ -62,6 +62,7 @@ impl Table {
             first_line: 1,
             title: None,
             is_spaced: false,
+            rejects: false,
         };
         Self {
             layout,

@@ -54,7 +54,8 @@ fn layout(random: &mut Random) -> Arc<Layout> {
     let is_fixed = random.one_in(3);
     let (prefix, suffix) = random.pick(&[("", ""), ("", ""), ("", ""), ("«", ""), ("", "/")]);
     let (dialect, records) = (dialect(random, is_fixed), vec![Record::default()]);
-    let mut layout = Layout { records, dialect, is_fixed, prefix: prefix.into(), suffix: suffix.into(), fill: None };
+    let mut layout =
+        Layout { records, dialect, is_fixed, prefix: prefix.into(), suffix: suffix.into(), fill: None, rejects: false };
     let lead = Vec::from_iter((0..random.below(2)).map(|_| field(random, is_fixed)));
     for number in 1..2 + random.below(5) {
         let open = layout.lineage(number - 1).filter(|&record| !layout.records[record].is_once);

@@ -28,6 +28,7 @@ pub(super) struct Taken {
 
 #[derive(Clone)]
 pub(super) struct Cut {
+    pub number: u64,
     pub taken: Vec<Taken>,
     /// The records whose groups go on from the stretch before, and into the next.
     pub resumed: Vec<usize>,
@@ -91,6 +92,7 @@ impl Cursor {
 struct Cutter {
     streams: Arc<Streams>,
     cursors: Vec<Cursor>,
+    count: u64,
     /// `None` after the last stretch.
     open: Option<Vec<usize>>,
 }
@@ -150,8 +152,9 @@ impl Cutter {
                 }
             });
         }
+        self.count += 1;
         self.open = bound.map(|(stream, _, row)| self.open_before(stream, &row));
-        Ok(Some(Cut { taken, resumed, open: self.open.clone().unwrap_or_default() }))
+        Ok(Some(Cut { number: self.count, taken, resumed, open: self.open.clone().unwrap_or_default() }))
     }
 }
 
@@ -165,6 +168,6 @@ pub(super) fn cuts(streams: Arc<Streams>, inputs: Vec<Parts>) -> impl Stream<Ite
         Cursor { input: input.fuse(), ahead: VecDeque::new(), last: None, padding }
     };
     let cursors = inputs.into_iter().zip(&streams.all).map(cursor).collect();
-    let cutter = Cutter { streams, cursors, open: Some(Vec::new()) };
+    let cutter = Cutter { streams, cursors, count: 0, open: Some(Vec::new()) };
     stream::try_unfold(cutter, async |mut cutter| Ok(cutter.next().await?.map(|cut| (cut, cutter))))
 }

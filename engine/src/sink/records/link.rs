@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use arrow::array::{ArrayRef, Int64Array};
 use rawflow_formats::order::{Part, concatenated, families, picked};
 use rawflow_formats::records::{FILE, Forest, Rows};
+use rawflow_formats::text::Rejected;
 
 use super::Streams;
 use super::cut::{Cut, Taken, compare};
@@ -61,7 +62,7 @@ impl Linker {
     }
 
     /// The rows that have a parent, and where those of each start.
-    fn under(&self, parents: &Part, rows: Part, number: usize) -> Result<(Part, Vec<u32>)> {
+    fn under(&self, parents: &Part, rows: Part, (number, stretch): (usize, u64)) -> Result<(Part, Vec<u32>)> {
         let (spec, stream, layout, batch) =
             (self.streams.spec(), &self.streams.all[number], &self.layouts[number], rows.batch());
         let is_linked = stream.links.iter().all(|&link| batch.column(link).logical_null_count() == 0);
@@ -69,22 +70,43 @@ impl Linker {
             return Ok((rows, starts));
         }
         let (kinship, own) = (kinship(parents, &rows, stream), &spec.records[stream.record]);
-        let Some(orphan) = kinship.iter().position(|has_parent| !has_parent) else {
-            return Err(Error::failed(crate::parallel::BUG));
+        let mut orphans = (0..kinship.len()).filter(|&row| !kinship[row]).peekable();
+        let first = *orphans.peek().ok_or_else(|| Error::failed(crate::parallel::BUG))?;
+        let [name, parent] = [stream.record, spec.layout.records[stream.record].parent].map(|record| spec.name(record));
+        let reason = |row| {
+            let key = shown_key(stream.parent.iter().map(|(name, column)| (name.as_str(), batch.column(*column))), row);
+            format!("a row of {name} has {key}, and no row of {parent} has that key")
         };
-        if !own.drops_orphans {
-            let key =
-                shown_key(stream.parent.iter().map(|(name, column)| (name.as_str(), batch.column(*column))), orphan);
-            let [name, parent] =
-                [stream.record, spec.layout.records[stream.record].parent].map(|record| spec.name(record));
-            let error = Error::failed(format!("a row of {name} has {key}, and no row of {parent} has that key"));
-            let error = error.help("`orphans: drop` leaves such rows out").at(own.node.place_of("parent"));
-            return Err(Error { depends_on_types: true, ..error });
+        match &self.streams.rejects {
+            _ if own.drops_orphans => _ = self.dropped[number].fetch_add(orphans.count() as u64, Relaxed),
+            Some(rejects) => {
+                let schema = batch.schema();
+                let values = stream
+                    .columns
+                    .iter()
+                    .map(|&(_, column)| (schema.field(column).name().as_str(), batch.column(column)));
+                let column = Some(Vec::from_iter(stream.parent.iter().map(|(name, _)| name.as_str())).join(", "));
+                let error = |row| rawflow_formats::Error::new(reason(row));
+                let rejected = orphans.map(|row| Rejected {
+                    error: error(row),
+                    column: column.clone(),
+                    text: shown_key(values.clone(), row).into(),
+                });
+                rejects.add(
+                    (number, stretch),
+                    (name, &own.node.place_of("parent").to_string()),
+                    &Vec::from_iter(rejected),
+                )?;
+            }
+            None => {
+                let error =
+                    Error::failed(reason(first)).help("`orphans: drop` leaves such rows out, and `rejects` lists them");
+                return Err(Error { depends_on_types: true, ..error.at(own.node.place_of("parent")) });
+            }
         }
         let kept = rows.rows.clone().zip(kinship).filter_map(|(row, has_parent)| has_parent.then_some(row));
         let kept = layout.part(picked(&rows, layout.stored_width(), kept)?);
-        self.dropped[number].fetch_add((rows.rows.len() - kept.rows.len()) as u64, Relaxed);
-        self.under(parents, kept, number)
+        self.under(parents, kept, (number, stretch))
     }
 
     /// Puts the files into the forest. Returns where the top rows of each start, and its values for the path.
@@ -138,7 +160,7 @@ impl Linker {
             )?;
             let starts;
             match above {
-                Some(parents) => (rows, starts) = self.under(parents, rows, number)?,
+                Some(parents) => (rows, starts) = self.under(parents, rows, (number, cut.number))?,
                 None if stream.inherited > 0 => (starts, path) = self.files(&mut forest, &rows, cut)?,
                 None => starts = vec![0, rows.rows.len() as u32],
             }

@@ -27,6 +27,7 @@ use crate::memory::Resources;
 use crate::order::{Layout, sort_exprs};
 use crate::parallel::{Batches, Morsel, Ticket, Writer, lane, pump_work};
 use crate::records::{Content, Purpose, Spec};
+use crate::rejects::Rejecting;
 use crate::sql::Plan;
 use crate::target::Template;
 use crate::{Result, names};
@@ -34,6 +35,8 @@ use crate::{Result, names};
 #[derive(Debug, Clone)]
 pub(crate) struct Records {
     pub spec: Arc<Spec>,
+    /// For orphans.
+    pub rejecting: Option<Arc<Rejecting>>,
     wrapping: Wrapping,
 }
 
@@ -41,7 +44,7 @@ impl Records {
     pub(super) fn new(options: &mut Options, path: &str) -> Result<Self> {
         let spec = Spec::take(options, path, Purpose::Writing, None)?;
         check_quoting(&spec.layout.dialect, options)?;
-        Ok(Self { spec: Arc::new(spec), wrapping: Wrapping::of(path) })
+        Ok(Self { spec: Arc::new(spec), rejecting: Rejecting::take(options)?, wrapping: Wrapping::of(path) })
     }
 
     /// Whether a file would be wrong with more groups at its end.

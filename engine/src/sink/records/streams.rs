@@ -36,6 +36,7 @@ pub(super) struct Stream {
 
 pub(crate) struct Streams {
     pub(super) program: Program,
+    pub rejects: Option<Arc<crate::rejects::Rejects>>,
     /// In the order of the layout.
     pub(super) all: Vec<Stream>,
     /// The first stream's column for each field of the file's path.
@@ -250,7 +251,7 @@ impl Streams {
             });
             placed.push(rows);
         }
-        Ok((Self { program, all, path_fields }, plans))
+        Ok((Self { program, rejects: None, all, path_fields }, plans))
     }
 
     pub(super) fn spec(&self) -> &Spec {

@@ -18,6 +18,7 @@ use super::{Format, InputFile, InputPath, Opened, Opening, Request, Undeclared};
 use crate::job::Options;
 use crate::parallel::{Morsels, map_morsels};
 use crate::records::{Content, LINES, Purpose, Spec};
+use crate::rejects::Rejecting;
 use crate::{Error, Result};
 
 #[derive(Default, Deserialize)]
@@ -31,6 +32,7 @@ struct ReadOptions {
 pub(super) struct Records {
     spec: Arc<Spec>,
     skip_rows: usize,
+    rejecting: Option<Arc<Rejecting>>,
     /// The one whose table this is, or the file if none has been chosen.
     record: usize,
     /// The files as they were last opened for any of the tables.
@@ -47,7 +49,13 @@ pub(super) fn options(options: &mut Options, path: &str) -> Result<Records> {
     let ReadOptions { skip_rows, thousands } = options.take()?;
     let spec = Spec::take(options, path, Purpose::Reading, thousands)?;
     Reader::check(&spec.layout).map_err(|error| Error::in_option(error).at(options.node.place_of("layout")))?;
-    Ok(Records { spec: Arc::new(spec), skip_rows, record: FILE, opened: Arc::default() })
+    Ok(Records {
+        spec: Arc::new(spec),
+        skip_rows,
+        rejecting: Rejecting::take(options)?,
+        record: FILE,
+        opened: Arc::default(),
+    })
 }
 
 #[derive(Clone)]
@@ -74,6 +82,10 @@ impl Format for Records {
     fn members(&self, _: &std::path::Path) -> Result<Option<super::Members>> {
         let member = |record: usize| (self.spec.name(record).into(), Arc::new(Self { record, ..self.clone() }) as _);
         Ok((self.record == FILE).then(|| (FILE + 1..self.spec.records.len()).map(member).collect()))
+    }
+
+    fn rejecting(&self) -> Option<&Rejecting> {
+        self.rejecting.as_deref()
     }
 
     fn own_file(&self) -> Option<&std::path::Path> {
@@ -107,6 +119,8 @@ impl Format for Records {
             files: (0..shared.files.len()).map(file).collect(),
             declared: Some(schema_of(&columns)),
             is_described: true,
+            may_have_more_columns: false,
+            rejects: shared.rejects.clone(),
             is_guess: shared.fields.iter().any(|(_, spec)| spec.is_guess()),
             is_sampled: !shared.is_complete,
             undeclared: undeclared
@@ -168,9 +182,9 @@ impl InputFile for File {
         Some(self)
     }
 
-    fn notice(&self) -> Option<String> {
+    fn skipped(&self) -> (u64, String) {
         let lines = self.shared.files[self.number].blank_lines.load(std::sync::atomic::Ordering::Relaxed);
-        (lines > 0).then(|| format!("skipped {}", crate::log::counted(lines, "blank line")))
+        (lines, crate::log::counted(lines, "blank line"))
     }
 
     fn unproven(self: Arc<Self>) -> Option<Result<Morsels>> {

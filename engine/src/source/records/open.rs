@@ -104,6 +104,7 @@ pub(super) struct Shared {
     /// Every field of every record.
     pub fields: Vec<(Wanted, Arc<ColumnSpec>)>,
     pub totals: Arc<Totals>,
+    pub rejects: Option<Arc<crate::rejects::Rejects>>,
     /// The fields that it takes to check the totals.
     pub checked: Vec<(Wanted, Arc<ColumnSpec>)>,
     /// Whether every line has had its say in the types.
@@ -209,7 +210,8 @@ impl Shared {
         let is_checked =
             |(wanted, _): &&(Wanted, _)| scope.used.contains(&Slot { record: wanted.record, place: wanted.field });
         let (checked, lines_before) = (fields.iter().filter(is_checked).cloned().collect(), vec![0].into());
-        Ok(Self { files, fields, totals, checked, is_complete, saw_all: opening.see_all, lines_before })
+        let rejects = records.rejecting.as_ref().map(|rejecting| rejecting.start());
+        Ok(Self { files, fields, totals, rejects, checked, is_complete, saw_all: opening.see_all, lines_before })
     }
 
     /// Counts the lines of the files before this one, unless that has been done.

@@ -8,9 +8,9 @@ use std::sync::{Arc, mpsc};
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use rawflow_formats::dsv::read::Chunk;
-use rawflow_formats::records::{FILE, Forest, Nesting, Placed, Rows, Wanted};
+use rawflow_formats::records::{Decoded, FILE, Forest, Nesting, Placed, Rows, Wanted};
 use rawflow_formats::text::print::Printable;
-use rawflow_formats::text::{ColumnSpec, Style};
+use rawflow_formats::text::{ColumnSpec, Style, without_rows};
 
 use super::{Column, File, schema_of};
 use crate::parallel::{Morsel, Morsels};
@@ -149,13 +149,13 @@ impl Pass {
         })
     }
 
-    fn batch(&self, output: &Output, placed: &Placed, decoded: &[ArrayRef]) -> Result<RecordBatch> {
+    fn batch(&self, output: &Output, placed: &Placed, decoded: &Decoded) -> Result<RecordBatch> {
         let record = output.record;
         let (parent, lines) = (placed.forest.layout.records[record].parent, &placed.lines);
         let rows = usize::from(placed.resumed.contains(&record))..lines[record].len();
         let numbered = |line: u64| (self.lines_before + line) as i64;
         let column = |(column, place): &(Column, Option<usize>)| match column {
-            Column::Field(..) => place.map(|place| decoded[place].clone()),
+            Column::Field(..) => place.map(|place| decoded.columns[place].clone()),
             Column::Line => Some(Arc::new(Int64Array::from_iter_values(
                 lines[record][rows.clone()].iter().map(|&line| numbered(line)),
             )) as _),
@@ -166,7 +166,10 @@ impl Pass {
                     as _)
             }
         };
-        types::batch(&output.schema, output.columns.iter().filter_map(column).collect(), rows.len())
+        let rejected =
+            decoded.rejected.iter().filter_map(|it| lines[record][rows.clone()].binary_search(&it.error.line?).ok());
+        let (columns, rows) = without_rows(output.columns.iter().filter_map(column).collect(), rows.len(), rejected)?;
+        types::batch(&output.schema, columns, rows)
     }
 
     fn read(&self, piece: Piece, placing: Relay<Placing>, groups: Relay<Groups>) -> Result<Vec<RecordBatch>> {
@@ -175,16 +178,21 @@ impl Pass {
         let decode =
             |chunk: Chunk| Ok((reader.decode(chunk, &wanted)?, chunk.first_line..chunk.first_line + chunk.lines));
         let (decoded, lines) = piece.with_rows(decode)?;
+        if let Some(rejects) = &self.file.shared.rejects {
+            let path = &self.file.shared.files[self.file.number].path;
+            rejects.add((self.file.number, lines.start), (&path.name, &path.shown), &decoded.rejected)?;
+        }
         let placed = placing.with(|(nesting, last)| {
+            nesting.rejected_lines +=
+                decoded.rejected.iter().filter(|rejected| rejected.column.is_none()).count() as u64;
             let mut placed = nesting.place(&decoded.lines, lines.start).map_err(|error| self.locate(error))?;
-            self.file.shared.files[self.file.number].blank_lines.fetch_max(nesting.blank_lines, Relaxed);
+            self.file.shared.files[self.file.number].blank_lines.fetch_max(nesting.blank_lines(), Relaxed);
             if is_last {
                 nesting.finish().map_err(|error| self.locate(error.at_line(lines.end)))?;
             }
             self.attach(&mut placed, &decoded.columns, last).map(|()| placed)
         })?;
-        let batches =
-            self.outputs.iter().map(|output| self.batch(output, &placed, &decoded.columns)).collect::<Result<_>>()?;
+        let batches = self.outputs.iter().map(|output| self.batch(output, &placed, &decoded)).collect::<Result<_>>()?;
         if self.checked.is_some() {
             let shown = &self.file.shared.files[self.file.number].path.shown;
             self.check(placed, groups, is_last).map_err(|error| error.at(shown))?;
@@ -214,6 +222,9 @@ pub(super) fn morsels(file: &File, tables: &[(&File, Request)], checks: bool) ->
     };
     let outputs = Vec::from_iter(tables.iter().map(output));
     let checked = checks.then(|| shared.checked.iter().map(|(wanted, spec)| place(wanted, spec)).collect());
+    // Every scan must reject the same lines, whichever fields it needs.
+    let refusing = shared.fields.iter().filter(|(_, spec)| shared.rejects.is_some() && spec.can_refuse());
+    refusing.for_each(|(wanted, spec)| _ = place(wanted, spec));
     let counts_lines = outputs.iter().flat_map(|output| &output.columns).any(|(_, place)| place.is_none());
     let lines_before = if counts_lines { shared.lines_before(file.number)? } else { 0 };
     let pass = Arc::new(Pass { file: file.clone(), outputs, fields, checked, lines_before });

@@ -67,14 +67,20 @@ pub(crate) struct Stored {
 impl Stored {
     pub fn open(snapshot: Arc<Snapshot>, opening: &Opening) -> Result<Arc<Self>> {
         let paths = snapshot.location.fetch(&snapshot.files, opening.spools)?;
-        let files =
-            opening.resources.pool.map(paths, |path| parquet::File::open(path)?.with_text_as_views().map(Arc::new))?;
+        let stays_mapped = paths.len() <= super::raw::MOST_KEPT;
+        let files = opening
+            .resources
+            .pool
+            .map(paths, |path| parquet::File::open(path, stays_mapped)?.with_text_as_views().map(Arc::new))?;
         Ok(Arc::new(Self { snapshot, files: files.into_iter().enumerate().collect(), closings: Mutex::default() }))
     }
 
-    /// The files whose latest start, if they state it, passes. Only their [`View::Rows`] means anything.
-    pub fn only(&self, passes: impl Fn(Option<i64>) -> bool) -> Arc<Self> {
-        let files = self.files.iter().filter(|(_, file)| passes(file.range_of(START).map(|range| *range.end())));
+    /// The files that pass by their size and, if they state it, their latest start. Only their [`View::Rows`] means
+    /// anything.
+    pub fn only(&self, passes: impl Fn(u64, Option<i64>) -> bool) -> Arc<Self> {
+        let files = self.files.iter().filter(|(place, file)| {
+            passes(self.snapshot.files[*place].1, file.range_of(START).map(|range| *range.end()))
+        });
         Arc::new(Self { snapshot: self.snapshot.clone(), files: files.cloned().collect(), closings: Mutex::default() })
     }
 

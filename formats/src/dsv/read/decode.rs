@@ -1,13 +1,11 @@
 //! Whole rows to Arrow: a block of rows at a time, then one loop for each column that is wanted.
 
-use arrow::array::ArrayRef;
-
 use super::index::{BLOCK_BYTES, Simple};
 use super::rows::{Found, Row};
 use super::{Layout, PADDING, ReadOptions};
 use crate::error::shown;
 use crate::simd::Level;
-use crate::text::{Cells, ColumnReader, ColumnSpec, Evidence};
+use crate::text::{Cells, ColumnReader, ColumnSpec, Decoded, Evidence, Rejected, without_rows};
 use crate::{Error, Result};
 
 /// Whole rows, the last one with its delimiter.
@@ -21,10 +19,12 @@ pub struct Chunk<'a> {
     pub lines: u64,
 }
 
-pub struct Decoded {
-    pub columns: Vec<ArrayRef>,
-    pub rows: usize,
-    pub skipped_rows: u64,
+/// A row that is bad, from where it starts in its chunk.
+struct Fault {
+    start: usize,
+    error: Error,
+    /// For a bad value, its row among those that were decoded, and its column.
+    value: Option<(usize, String)>,
 }
 
 pub struct Decoder<'a> {
@@ -89,22 +89,44 @@ impl Decoder<'_> {
         let most_rows = by_length.min(chunk.lines as usize);
         let mut readers: Vec<_> =
             wanted.iter().map(|(_, spec)| ColumnReader::new(spec, most_rows, self.level)).collect();
-        let (mut scratch, mut rows) = (Vec::new(), 0);
-        let skipped_rows = self.for_each_block(chunk, |block| {
-            rows += block.first_column.rows;
-            let refusals = readers.iter_mut().zip(wanted).filter_map(|(reader, &(place, _))| {
-                reader.append(&block.column(place), &mut scratch).err().map(|(row, error)| (row, place, error))
+        let (mut scratch, mut rows, mut misfits) = (Vec::new(), 0, Vec::new());
+        let (skipped_rows, mut faults) = self.for_each_block(chunk, |block| {
+            let refusals = readers.iter_mut().zip(wanted).filter_map(|(reader, &(place, spec))| {
+                let reject = |(row, error): (usize, Error)| {
+                    let (error, value) = (error.at_column(place + 1), Some((rows + row, spec.name.clone())));
+                    misfits.push(Fault { start: block.start(row), error, value });
+                };
+                let outcome = match self.layout.rejects {
+                    true => reader.append_all(&block.column(place), &mut scratch, reject),
+                    false => reader.append(&block.column(place), &mut scratch),
+                };
+                outcome.err().map(|(row, error)| (row, place, error))
             });
-            match refusals.min_by_key(|&(row, place, _)| (row, place)) {
-                Some((row, place, error)) => Err(self.locate(error, chunk, block.start(row)).at_column(place + 1)),
-                None => Ok(()),
+            if let Some((row, place, error)) = refusals.min_by_key(|&(row, place, _)| (row, place)) {
+                return Err(self.locate(error, chunk, block.start(row)).at_column(place + 1));
             }
+            rows += block.first_column.rows;
+            Ok(())
         })?;
-        Ok(Decoded {
-            columns: readers.into_iter().map(ColumnReader::finish).collect::<Result<_>>()?,
-            rows,
-            skipped_rows,
-        })
+        let columns = readers.into_iter().map(ColumnReader::finish).collect::<Result<_>>()?;
+        let (columns, rows) =
+            without_rows(columns, rows, misfits.iter().filter_map(|fault| Some(fault.value.as_ref()?.0)))?;
+        faults.extend(misfits);
+        Ok(Decoded { columns, rows, skipped_rows, rejected: self.rejected(faults, chunk) })
+    }
+
+    /// Each row once, with its first fault.
+    fn rejected(&self, mut faults: Vec<Fault>, chunk: Chunk) -> Vec<Rejected> {
+        faults.sort_by_key(|fault| (fault.start, fault.error.column));
+        faults.dedup_by_key(|fault| fault.start);
+        let (syntax, mut row, mut at, mut line) = (&self.layout.syntax, Row::default(), 0, chunk.first_line);
+        let rejected = |Fault { start, error, value }| {
+            line += syntax.count_lines(&chunk.padded[std::mem::replace(&mut at, start)..start]);
+            let text = &chunk.padded[start..chunk.length];
+            let text = syntax.without_line_end(&text[..syntax.extent(&syntax.read_row(text, &mut row), text)]).to_vec();
+            Rejected { error: error.at_line(line), column: value.map(|(_, name)| name), text }
+        };
+        faults.into_iter().map(rejected).collect()
     }
 
     /// Adds the fields at these places to their columns' evidence, and returns the number of rows.
@@ -124,13 +146,15 @@ impl Decoder<'_> {
         error.at_line(chunk.first_line + self.layout.syntax.count_lines(&chunk.padded[..at]))
     }
 
-    /// Returns the number of empty rows skipped.
-    fn for_each_block(&self, chunk: Chunk, mut visit: impl FnMut(&Block) -> Result<()>) -> Result<u64> {
-        if let Err(error) = simdutf8::compat::from_utf8(&chunk.padded[..chunk.length]) {
+    /// Returns the number of empty rows skipped, and the rows that are set aside.
+    fn for_each_block(&self, chunk: Chunk, mut visit: impl FnMut(&Block) -> Result<()>) -> Result<(u64, Vec<Fault>)> {
+        let invalid = simdutf8::compat::from_utf8(&chunk.padded[..chunk.length]).err();
+        if let Some(error) = invalid.filter(|_| !self.layout.rejects) {
             return Err(self.locate(self.layout.bad_bytes(), chunk, error.valid_up_to()));
         }
-        let (mut bounds, mut rewritten) = (Vec::new(), Rewritten::default());
-        let (simple, mut at, mut skipped) = (self.layout.syntax.simple(&chunk.padded[..chunk.length]), 0, 0);
+        let (mut bounds, mut rewritten, mut left_out) = (Vec::new(), Rewritten::default(), (0, Vec::new()));
+        let (simple, mut at) =
+            (self.layout.syntax.simple(&chunk.padded[..chunk.length]).filter(|_| invalid.is_none()), 0);
         while at < chunk.length {
             if let Some(simple) = simple
                 && let Some(block) = self.index(simple, chunk, at, &mut bounds)
@@ -139,7 +163,7 @@ impl Decoder<'_> {
                 visit(&block)?;
                 continue;
             }
-            let read = self.rewrite(chunk, at, &mut rewritten, &mut skipped);
+            let read = self.rewrite(chunk, at, &mut rewritten, &mut left_out);
             // The rows before a malformed one come first, so that the first fault in the file is the one reported.
             if !rewritten.starts.is_empty() {
                 rewritten.text.extend([0; PADDING]);
@@ -149,7 +173,7 @@ impl Decoder<'_> {
             }
             at = read?;
         }
-        Ok(skipped)
+        Ok(left_out)
     }
 
     fn cells<'a>(&'a self, data: &'a [u8], bounds: &'a [u32], rows: usize) -> Cells<'a> {
@@ -178,18 +202,37 @@ impl Decoder<'_> {
     }
 
     /// Reads a block's worth of rows with the general parser, and returns where they end.
-    fn rewrite(&self, chunk: Chunk, mut at: usize, out: &mut Rewritten, skipped: &mut u64) -> Result<usize> {
+    fn rewrite(
+        &self,
+        chunk: Chunk,
+        mut at: usize,
+        out: &mut Rewritten,
+        (skipped, faults): &mut (u64, Vec<Fault>),
+    ) -> Result<usize> {
         let (width, named, mut row) = (self.layout.width, self.layout.names.len(), Row::default());
         out.clear();
         let stop = chunk.length.min(at + BLOCK_BYTES);
         while at < stop {
             let (start, text) = (at, &chunk.padded[at..chunk.length]);
             let found = self.layout.syntax.read_row(text, &mut row);
-            let (Found::Row(length) | Found::Comment(length)) = found else {
-                let (error, place) = malformed(&found, text);
-                return Err(self.locate(error.at_column(row.len().max(1)), chunk, start + place));
-            };
+            let length = self.layout.syntax.extent(&found, text);
             at += length;
+            let mut reject = |error: Error, place: usize| match self.layout.rejects {
+                true => {
+                    faults.push(Fault { start, error, value: None });
+                    Ok(())
+                }
+                false => Err(self.locate(error, chunk, start + place)),
+            };
+            if !matches!(found, Found::Row(_) | Found::Comment(_)) {
+                let (error, place) = malformed(&found, text);
+                reject(error.at_column(row.len().max(1)), place)?;
+                continue;
+            } else if self.layout.rejects && matches!(found, Found::Row(_)) && str::from_utf8(&text[..length]).is_err()
+            {
+                reject(self.layout.bad_bytes(), 0)?;
+                continue;
+            }
             let is_empty = row.is_empty() && (width > 1 || row.len() > 1);
             if matches!(found, Found::Comment(_)) {
                 continue;
@@ -208,7 +251,8 @@ impl Decoder<'_> {
                 let error =
                     Error::new(format!("this row has {found} field{plural}, and the table has {named}: {text}"));
                 let help = "put quotes around values that hold the delimiter; `skip_rows`, `skip_footer` and `comment` pass over lines that are not rows";
-                return Err(self.locate(error.help(help), chunk, start));
+                reject(error.help(help), 0)?;
+                continue;
             }
             out.starts.push(start);
         }

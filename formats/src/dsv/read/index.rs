@@ -93,6 +93,14 @@ impl Simple {
         }
     }
 
+    /// As `cut`, for text that may be malformed anywhere and is still to be read.
+    pub fn cut_from_start(self, text: &[u8], level: Level) -> Option<usize> {
+        match self.quote.and_then(|quote| memchr::memchr(quote, text)) {
+            Some(_) => level.run(Cut { simple: self, text }),
+            None => Some(memchr::memrchr(self.newline, text).map_or(0, |end| end + 1)),
+        }
+    }
+
     /// A place near the end that is known to start a field, without reading all that comes before it.
     ///
     /// A quote between a separator and an ordinary character opens a field: inside quotes it would be malformed, and

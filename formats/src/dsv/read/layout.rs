@@ -30,6 +30,8 @@ pub struct Layout {
     pub title: Option<String>,
     /// Whether a space follows every delimiter in the first rows, and is being kept.
     pub is_spaced: bool,
+    /// Whether a bad row is set aside, and the next one is read.
+    pub rejects: bool,
 }
 
 /// The file's first rows, as one delimiter divides them.
@@ -205,6 +207,7 @@ impl Layout {
             first_line: 1,
             title: None,
             is_spaced: false,
+            rejects: options.rejects,
         };
         layout.name_columns(&reading, text, dialect.header)?;
         layout.first_line += layout.syntax.count_lines(&text[..layout.data_start]);
@@ -260,6 +263,27 @@ impl Layout {
             .and_then(|line| line.row.fields().next())
             .map(|(text, _)| shown(text));
         Ok(())
+    }
+
+    /// For a file whose rows are found by another reader, and only divided by this syntax.
+    pub fn of_lines(syntax: Syntax, charset: Charset, skipped: &[u8], rejects: bool) -> Self {
+        let (data_start, first_line) = (skipped.len(), 1 + syntax.count_lines(skipped));
+        Self {
+            syntax,
+            charset,
+            names: Vec::new(),
+            width: 0,
+            data_start,
+            first_line,
+            title: None,
+            is_spaced: false,
+            rejects,
+        }
+    }
+
+    /// The length of the whole rows at the start of `text`, which starts at a row.
+    pub fn cut(&self, text: &[u8], level: crate::simd::Level) -> usize {
+        if self.rejects { self.syntax.cut_resuming(text, level) } else { self.syntax.cut(text, level) }
     }
 
     pub(crate) fn bad_bytes(&self) -> Error {

@@ -6,7 +6,7 @@ mod index;
 mod layout;
 mod rows;
 
-pub use decode::{Chunk, Decoded, Decoder};
+pub use decode::{Chunk, Decoder};
 pub(crate) use decode::{Rewritten, malformed};
 pub(crate) use index::{BLOCK_BYTES, Simple};
 pub use layout::Layout;
@@ -31,6 +31,7 @@ pub struct ReadOptions {
     pub escape: Option<u8>,
     pub trim: bool,
     pub keep_empty_rows: bool,
+    pub rejects: bool,
 }
 
 /// How one file's text divides into rows and fields.
@@ -48,7 +49,23 @@ pub struct Syntax {
 impl Syntax {
     /// The length of the whole rows at the start of `text`, which starts at a row.
     pub fn cut(&self, text: &[u8], level: Level) -> usize {
-        self.simple(text).and_then(|simple| simple.cut(text, level)).unwrap_or_else(|| self.cut_slowly(text))
+        self.simple(text).and_then(|simple| simple.cut(text, level)).unwrap_or_else(|| self.cut_slowly(text, false))
+    }
+
+    /// As `cut`, where a row whose quotes are broken ends with its first line.
+    fn cut_resuming(&self, text: &[u8], level: Level) -> usize {
+        let quick = self.simple(text).and_then(|simple| simple.cut_from_start(text, level));
+        quick.filter(|length| text.len() - length <= LONGEST_ROW).unwrap_or_else(|| self.cut_slowly(text, true))
+    }
+
+    /// The length of the first line, with its end.
+    pub(crate) fn first_line(&self, text: &[u8]) -> Option<usize> {
+        memchr::memmem::find(text, &self.row_delimiter).map(|end| end + self.row_delimiter.len())
+    }
+
+    pub(crate) fn without_line_end<'a>(&self, line: &'a [u8]) -> &'a [u8] {
+        let line = line.strip_suffix(&self.row_delimiter[..]).unwrap_or(line);
+        line.strip_suffix(b"\r").filter(|_| self.row_delimiter == b"\n").unwrap_or(line)
     }
 
     /// The number of lines that end in `text`.

@@ -92,6 +92,14 @@ impl Syntax {
         }
     }
 
+    /// The length of what was found at the start of `text`. A row whose quotes are broken is taken to be one line.
+    pub(crate) fn extent(&self, found: &Found, text: &[u8]) -> usize {
+        match found {
+            Found::Row(length) | Found::Comment(length) => *length,
+            _ => self.first_line(text).unwrap_or(text.len()),
+        }
+    }
+
     /// Returns the place after the closing quote.
     fn read_quoted(&self, text: &[u8], mut at: usize, quote: u8, out: &mut Vec<u8>) -> Option<usize> {
         loop {
@@ -134,12 +142,15 @@ impl Syntax {
         }
     }
 
-    pub(super) fn cut_slowly(&self, text: &[u8]) -> usize {
+    pub(super) fn cut_slowly(&self, text: &[u8], resumes: bool) -> usize {
         let (mut row, mut at) = (Row::default(), 0);
         loop {
             match self.read_row(&text[at..], &mut row) {
                 Found::Row(length) | Found::Comment(length) => at += length,
+                Found::Unfinished(_) if !resumes || text.len() - at <= super::LONGEST_ROW => return at,
+                _ if resumes && let Some(length) = self.first_line(&text[at..]) => at += length,
                 Found::Unfinished(_) => return at,
+                Found::Stray(_) if resumes => return at,
                 // The decoder reports it. It needs whole characters to get that far.
                 Found::Stray(stray) => {
                     return at

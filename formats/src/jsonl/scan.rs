@@ -1,0 +1,120 @@
+//! Finds the members of an object. Numbers stay text, so that none passes through a float.
+
+use std::borrow::Cow;
+
+use serde::de::IgnoredAny;
+
+use crate::error::shown;
+use crate::{Error, Result};
+
+pub(super) enum Value<'a> {
+    Null,
+    /// A number, `true` or `false`.
+    Bare(&'a [u8]),
+    /// A string's characters, or the JSON of an array or object.
+    Text(Cow<'a, [u8]>),
+}
+
+struct Scanner<'a> {
+    line: &'a [u8],
+    at: usize,
+}
+
+impl<'a> Scanner<'a> {
+    /// The next byte that is no space.
+    #[inline(always)]
+    fn peek(&mut self) -> Option<u8> {
+        while matches!(self.line.get(self.at), Some(b' ' | b'\t' | b'\r')) {
+            self.at += 1;
+        }
+        self.line.get(self.at).copied()
+    }
+
+    #[inline(always)]
+    fn take(&mut self, byte: u8) -> Option<()> {
+        (self.peek()? == byte).then(|| self.at += 1)
+    }
+
+    /// Leaves the work to the library, for a value that is not plain.
+    fn parse<T: serde::Deserialize<'a>>(&mut self) -> Option<T> {
+        let mut values = serde_json::Deserializer::from_slice(&self.line[self.at..]).into_iter();
+        values.next()?.ok().inspect(|_| self.at += values.byte_offset())
+    }
+
+    #[inline(always)]
+    fn string(&mut self) -> Option<Cow<'a, [u8]>> {
+        let rest = self.line[self.at..].strip_prefix(b"\"")?;
+        let length = rest.iter().position(|&byte| byte == b'"' || byte == b'\\' || byte < b' ')?;
+        if rest[length] != b'"' {
+            return self.parse::<String>().map(|text| text.into_bytes().into());
+        }
+        self.at += length + 2;
+        Some(rest[..length].into())
+    }
+
+    #[inline(always)]
+    fn digits(&mut self) -> Option<()> {
+        let count = self.line[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        (count > 0).then(|| self.at += count)
+    }
+
+    #[inline(always)]
+    fn skip(&mut self, any_of: &[u8]) -> bool {
+        let is_there = self.line.get(self.at).is_some_and(|byte| any_of.contains(byte));
+        self.at += usize::from(is_there);
+        is_there
+    }
+
+    #[inline(always)]
+    fn value(&mut self) -> Option<Value<'a>> {
+        let (first, start) = (self.peek()?, self.at);
+        match first {
+            b'"' => return self.string().map(Value::Text),
+            b'[' | b'{' => return self.parse::<IgnoredAny>().map(|_| Value::Text(self.line[start..self.at].into())),
+            // Python writes these words for the floats that JSON lacks.
+            b't' | b'f' | b'n' | b'N' | b'I' | b'-' if !self.line.get(start + 1)?.is_ascii_digit() => {
+                let words = [&b"null"[..], b"true", b"false", b"NaN", b"Infinity", b"-Infinity"];
+                self.at += words.into_iter().find(|word| self.line[start..].starts_with(word))?.len();
+            }
+            _ => {
+                self.skip(b"-");
+                if !self.skip(b"0") {
+                    self.digits()?;
+                }
+                if self.skip(b".") {
+                    self.digits()?;
+                }
+                if self.skip(b"eE") {
+                    self.skip(b"+-");
+                    self.digits()?;
+                }
+            }
+        }
+        Some(if first == b'n' { Value::Null } else { Value::Bare(&self.line[start..self.at]) })
+    }
+
+    #[inline(always)]
+    fn object(&mut self, members: &mut Vec<(Cow<'a, [u8]>, Value<'a>)>) -> Option<()> {
+        self.take(b'{')?;
+        while self.take(b'}').is_none() {
+            if !members.is_empty() {
+                self.take(b',')?;
+            }
+            let key = self.peek().and_then(|_| self.string())?;
+            members.push((key, self.take(b':').and_then(|()| self.value())?));
+        }
+        self.peek().is_none().then_some(())
+    }
+}
+
+/// Gives `members` those of the object that is this line, which is valid UTF-8.
+pub(super) fn scan<'a>(line: &'a [u8], members: &mut Vec<(Cow<'a, [u8]>, Value<'a>)>) -> Result<()> {
+    let mut scanner = Scanner { line, at: 0 };
+    members.clear();
+    scanner.object(members).ok_or_else(|| {
+        let place =
+            if scanner.at < line.len() { format!("at {}", shown(&line[scanner.at..])) } else { "at its end".into() };
+        Error::new(format!("this line is not a JSON object, {place}"))
+            .help("JSON Lines has one whole object on each line")
+    })
+}
