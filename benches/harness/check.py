@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as csv
+import pyarrow.json as json
 import pyarrow.parquet as pq
 
 from harness.arrow import read_raw
@@ -132,6 +133,12 @@ def read_text(delimiter: str, source: Path | pa.NativeFile, schema: pa.Schema) -
     )
 
 
+def _read_jsonl(path: Path, schema: pa.Schema) -> pa.Table:
+    """Dates and timestamps stay text until they are compared. A decimal may be a number or a string."""
+    types = {field.name: pa.string() if pa.types.is_temporal(field.type) else field.type for field in schema}
+    return json.read_json(path, parse_options=json.ParseOptions(explicit_schema=pa.schema(types)))
+
+
 def _read_parquet(path: Path, _schema: pa.Schema) -> pa.Table:
     file = pq.ParquetFile(path)
     if file.num_row_groups and (codec := file.metadata.row_group(0).column(0).compression) != "SNAPPY":
@@ -142,6 +149,7 @@ def _read_parquet(path: Path, _schema: pa.Schema) -> pa.Table:
 READERS: dict[str, Callable[[Path, pa.Schema], pa.Table]] = {
     ".arrow": lambda path, _schema: read_raw(path),
     ".csv": partial(read_text, ","),
+    ".jsonl": _read_jsonl,
     ".parquet": _read_parquet,
     ".psv": partial(read_text, "|"),
 }

@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,13 +22,14 @@ from harness.layouts import TEXT_FILE, VARIANTS, layout_of
 from harness.loads import SECOND
 from harness.ordering import raw_files
 from harness.partitions import FEW_KEYS, MANY_KEYS
-from harness.sets import ORDERS, DataSet, Inputs
+from harness.sets import CSV_FILES, HEAD, ORDERS, DataSet, Inputs
 
 REVISION = 1
 """Part of each cached folder's name: raise it when a generator's output changes."""
 ROW_GROUP_ROWS = 2 * BATCH_ROWS
 MIXED_ROWS = 1_560_000
 SMALL_ROWS = 1_000
+HEAD_ROWS = 1_000_000
 
 
 def prepare(data: DataSet, workload: str, cache: Path, scale: float) -> Inputs:
@@ -36,7 +38,7 @@ def prepare(data: DataSet, workload: str, cache: Path, scale: float) -> Inputs:
     if not inputs.folder.exists():
         print(f"generating {inputs.folder}", file=sys.stderr)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            draft = Inputs(data, Path(scratch) / "draft", workload)
+            draft = Inputs(data, Path(scratch) / "draft", "ingest")
             draft.folder.mkdir()
             _write_binary(draft, GENERATORS[data.name](draft, scale))
             draft.folder.rename(inputs.folder)
@@ -51,6 +53,8 @@ def prepare(data: DataSet, workload: str, cache: Path, scale: float) -> Inputs:
 def _raw_files(inputs: Inputs) -> list[str]:
     if inputs.workload in VARIANTS:
         return [layout_of(inputs).parent.file, layout_of(inputs).child.file]
+    if inputs.workload in ("ingest_jsonl", "export_jsonl"):
+        return [HEAD]
     return [SECOND] if inputs.workload == "persist" else raw_files(inputs)
 
 
@@ -79,6 +83,10 @@ def _mixed(inputs: Inputs, rows: int) -> pa.Table:
     return table
 
 
+def _crlf(inputs: Inputs, path: Path) -> None:
+    text.copy_with_crlf(replace(inputs, workload="ingest").csv, path)
+
+
 def _write_binary(inputs: Inputs, table: pa.Table) -> None:
     write_raw(inputs.raw, table)
     pq.write_table(table, inputs.parquet, row_group_size=ROW_GROUP_ROWS, compression="snappy")
@@ -92,6 +100,9 @@ GENERATORS: dict[str, Callable[[Inputs, float], pa.Table]] = {
 """For each set, a function that writes its CSV file and returns its rows."""
 
 TEXTS: dict[str, tuple[str, Callable[[Inputs, Path], None]]] = {
+    "ingest_crlf": (CSV_FILES["ingest_crlf"], _crlf),
+    "ingest_quoted": (CSV_FILES["ingest_quoted"], lambda inputs, path: text.write_quoted(path, read_raw(inputs.raw))),
+    "ingest_jsonl": (f"{HEAD}.jsonl", lambda inputs, path: text.write_jsonl(path, read_raw(inputs.head))),
     "multirecord_read": (TEXT_FILE, record_files.write),
     "persist": (f"{SECOND}.csv", lambda inputs, path: text.write_csv(path, read_raw(inputs.raw_named(SECOND)))),
 }
@@ -107,6 +118,7 @@ DERIVED: dict[str, Callable[[Inputs, float], pa.Table]] = {
     "many_suppliers": lambda inputs, _scale: derive.with_suppliers(read_raw(inputs.raw), MANY_KEYS),
     "accounts": lambda inputs, _scale: derive.accounts(read_raw(inputs.raw)),
     "by_account": lambda inputs, _scale: derive.by_account(read_raw(inputs.raw)),
+    HEAD: lambda inputs, _scale: read_raw(inputs.raw).slice(0, HEAD_ROWS),
     SECOND: lambda inputs, _scale: snapshots.second(inputs.data, read_raw(inputs.raw)),
 }
-"""For each raw file that `ordering`, `partitions`, `layouts` or `loads` names, a function that returns its rows."""
+"""For each raw file that a workload needs besides its set's own, a function that returns its rows."""

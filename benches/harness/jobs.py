@@ -8,8 +8,8 @@ from harness.sets import DataSet
 Job = dict[str, object]
 
 
-def declared_csv(path: Path, data: DataSet) -> Job:
-    return {"dsv": {"path": path, "columns": data.columns}}
+def declared_csv(path: Path, data: DataSet, **options: object) -> Job:
+    return {"dsv": {"path": path, "columns": data.columns, **options}}
 
 
 def write_job(folder: Path, job: Job, name: str = "job") -> Path:

@@ -105,6 +105,13 @@ ACCOUNTS = DataSet(
 )
 """The parents of `MIXED`'s rows."""
 
+CSV_FILES = {"ingest_crlf": "crlf.csv", "ingest_quoted": "quoted.csv"}
+"""The workloads that read the same rows from a CSV file of their own."""
+INGESTS = ("ingest", *CSV_FILES, "ingest_rejects")
+"""A peer does all of these alike. No row is bad, so its plain read stands in for one that keeps rejects."""
+HEAD = "head"
+"""The name of the files with a set's first rows, for the JSON Lines workloads."""
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -119,7 +126,15 @@ class Inputs:
 
     @property
     def csv(self) -> Path:
-        return self.folder / "input.csv"
+        return self.folder / CSV_FILES.get(self.workload, "input.csv")
+
+    @property
+    def jsonl(self) -> Path:
+        return self.folder / f"{HEAD}.jsonl"
+
+    @property
+    def head(self) -> Path:
+        return self.raw_named(HEAD)
 
     @property
     def raw(self) -> Path:

@@ -78,6 +78,22 @@ def _ingest_guess(inputs: Inputs, out: Path) -> Job:
     return _copy({"dsv": {"path": inputs.csv}}, "raw", out)
 
 
+def _ingest_rejects(inputs: Inputs, out: Path) -> Job:
+    return _copy(declared_csv(inputs.csv, inputs.data, rejects=out.with_name("rejects.csv")), "raw", out)
+
+
+def _ingest_jsonl(inputs: Inputs, out: Path) -> Job:
+    return _copy({"jsonl": {"path": inputs.jsonl, "columns": inputs.data.columns}}, "raw", out)
+
+
+def _export_jsonl(inputs: Inputs, out: Path) -> Job:
+    return _copy({"raw": {"path": inputs.head}}, "jsonl", out)
+
+
+def _head_rows(inputs: Inputs) -> pa.Table:
+    return read_raw(inputs.head)
+
+
 def _to_parquet(inputs: Inputs, out: Path) -> Job:
     return _copy(_declared_csv(inputs), "parquet", out)
 
@@ -192,6 +208,10 @@ def _partition_leeway(inputs: Inputs) -> Leeway:
     return Leeway((key, *inputs.data.key), in_order=(key,))
 
 
+def _ingest_variant(name: str, job: Callable[..., Job]) -> Workload:
+    return Workload(name, job, ("out.arrow",), target=2, baseline=Baseline("ingest", 1.3))
+
+
 def _multirecord(name: str, target: float | None = None, baseline: Baseline | None = None) -> Workload:
     check = record_files.check_written
     return Workload(name, record_jobs.write, ("out.txt",), target=target, floor=True, check=check, baseline=baseline)
@@ -203,7 +223,12 @@ TARGETS = {"sort": 2, "join": 2}
 WORKLOADS = (
     Workload("ingest", _ingest, ("out.arrow",), target=2, floor=True, reads=lambda inputs: inputs.csv),
     Workload("export", _export, ("out.psv",), target=2, floor=True),
-    Workload("ingest_guess", _ingest_guess, ("out.arrow",)),
+    _ingest_variant("ingest_guess", _ingest_guess),
+    _ingest_variant("ingest_crlf", _ingest),
+    _ingest_variant("ingest_quoted", _ingest),
+    _ingest_variant("ingest_rejects", _ingest_rejects),
+    Workload("ingest_jsonl", _ingest_jsonl, ("out.arrow",), _head_rows, floor=True),
+    Workload("export_jsonl", _export_jsonl, ("out.jsonl",), _head_rows, floor=True),
     Workload("to_parquet", _to_parquet, ("out.parquet",)),
     Workload("from_parquet", _from_parquet, ("out.csv",)),
     Workload("query", _query, ("out.csv",), _query_rows),

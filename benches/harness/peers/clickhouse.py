@@ -9,7 +9,7 @@ from harness.layouts import Record, layout_of
 from harness.ordering import JOINS, PRESORTED_JOINS, SORTS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.peers.common import glued_then_sorted, literal
-from harness.sets import MONEY, DataSet, Inputs
+from harness.sets import INGESTS, MONEY, DataSet, Inputs
 
 TYPES = {
     "bigint": "Int64",
@@ -86,6 +86,15 @@ def export(inputs: Inputs, out: Path) -> None:
 def export_insert(inputs: Inputs, out: Path) -> None:
     db.query("set format_csv_delimiter = '|'")
     _insert(f"select * from {_declared(inputs.raw, 'Arrow', inputs.data)}", out, "CSVWithNames")
+
+
+def ingest_jsonl(inputs: Inputs, out: Path) -> None:
+    _write(f"select * from {_declared(inputs.jsonl, 'JSONEachRow', inputs.data)}", out, "Arrow")
+
+
+def export_jsonl(inputs: Inputs, out: Path) -> None:
+    db.query("set output_format_json_quote_64bit_integers = 0")
+    _write(f"select * from {_declared(inputs.head, 'Arrow', inputs.data)}", out, "JSONEachRow")
 
 
 def to_parquet(inputs: Inputs, out: Path) -> None:
@@ -186,9 +195,11 @@ def multirecord_formatted(inputs: Inputs, out: Path) -> None:
 
 
 FORMS = {
-    "ingest": [ingest, ingest_insert],
+    **{name: [ingest, ingest_insert] for name in INGESTS},
     "export": [export, export_insert],
     "ingest_guess": [ingest_guess],
+    "ingest_jsonl": [ingest_jsonl],
+    "export_jsonl": [export_jsonl],
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],

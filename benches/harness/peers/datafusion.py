@@ -15,7 +15,7 @@ from harness.layouts import layout_of
 from harness.ordering import BINARY_SORTS, JOINS, PRESORTED_JOINS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.peers.common import concatenated, glued_then_sorted, literal, read_ahead, write_raw
-from harness.sets import Inputs
+from harness.sets import INGESTS, Inputs
 
 VERSION = datafusion.__version__
 
@@ -67,6 +67,14 @@ def ingest_guess(inputs: Inputs, out: Path) -> None:
 
 def export(inputs: Inputs, out: Path) -> None:
     _copy(whole, whole.read_arrow(str(inputs.raw)), out, "csv options (has_header true, delimiter '|')")
+
+
+def ingest_jsonl(inputs: Inputs, out: Path) -> None:
+    _stream(in_ranges.read_json(str(inputs.jsonl), schema=schema_of(inputs.data), file_extension=".jsonl"), out)
+
+
+def export_jsonl(inputs: Inputs, out: Path) -> None:
+    _copy(whole, whole.read_arrow(str(inputs.head)), out, "json")
 
 
 def to_parquet(inputs: Inputs, out: Path) -> None:
@@ -168,9 +176,11 @@ def multirecord_in_ranges(inputs: Inputs, out: Path) -> None:
 
 
 FORMS = {
-    "ingest": [ingest, ingest_collected],
+    **{name: [ingest, ingest_collected] for name in INGESTS},
     "export": [export],
     "ingest_guess": [ingest_guess],
+    "ingest_jsonl": [ingest_jsonl],
+    "export_jsonl": [export_jsonl],
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],

@@ -11,7 +11,7 @@ from harness.loads import as_of, second_csv
 from harness.ordering import JOINS, PRESORTED_JOINS, SORTS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
 from harness.peers.common import concatenated, glued_then_sorted, literal, read_ahead, sorted_then_glued, write_raw
-from harness.sets import Inputs
+from harness.sets import INGESTS, Inputs
 
 VERSION = duckdb.__version__
 BATCH_ROWS = 65_536
@@ -68,6 +68,23 @@ def export(inputs: Inputs, out: Path) -> None:
 
 def export_dataset(inputs: Inputs, out: Path) -> None:
     _export(pyarrow.dataset.dataset(inputs.raw, format="ipc"), out)
+
+
+def _jsonl(inputs: Inputs) -> str:
+    return f"read_ndjson({literal(inputs.jsonl)}, columns = {inputs.data.columns})"
+
+
+def ingest_jsonl(inputs: Inputs, out: Path) -> None:
+    _stream(_jsonl(inputs), out)
+
+
+def ingest_jsonl_collected(inputs: Inputs, out: Path) -> None:
+    _collect(_jsonl(inputs), out)
+
+
+def export_jsonl(inputs: Inputs, out: Path) -> None:
+    db.register("input", read_raw(inputs.head))
+    db.execute(f"copy input to {literal(out)} (format json)")
 
 
 def to_parquet(inputs: Inputs, out: Path) -> None:
@@ -220,9 +237,11 @@ def stage_query(inputs: Inputs, out: Path) -> None:
 SETUPS = {persist: persist_first, persist_digests: _first_with_digests}
 
 FORMS = {
-    "ingest": [ingest, ingest_collected],
+    **{name: [ingest, ingest_collected] for name in INGESTS},
     "export": [export, export_dataset],
     "ingest_guess": [ingest_guess, ingest_guess_collected],
+    "ingest_jsonl": [ingest_jsonl, ingest_jsonl_collected],
+    "export_jsonl": [export_jsonl],
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],

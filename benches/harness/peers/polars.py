@@ -9,7 +9,7 @@ from harness.layouts import Record, layout_of
 from harness.loads import as_of, second_csv
 from harness.ordering import BINARY_SORTS, JOINS, join_of, sort_of
 from harness.partitions import PARTITIONS, partition_of, partitioned_file
-from harness.sets import MONEY, Inputs
+from harness.sets import INGESTS, MONEY, Inputs
 
 VERSION = pl.__version__
 
@@ -25,9 +25,12 @@ TYPES: dict[str, pl.DataType] = {
 }
 
 
+def _schema(inputs: Inputs) -> pl.Schema:
+    return pl.Schema({name: TYPES[sql_type] for name, sql_type in inputs.data.columns.items()})
+
+
 def _declared(inputs: Inputs, path: Path | None = None) -> pl.LazyFrame:
-    schema = {name: TYPES[sql_type] for name, sql_type in inputs.data.columns.items()}
-    return pl.scan_csv(path or inputs.csv, schema=schema)
+    return pl.scan_csv(path or inputs.csv, schema=_schema(inputs))
 
 
 def ingest(inputs: Inputs, out: Path) -> None:
@@ -56,6 +59,21 @@ def export(inputs: Inputs, out: Path) -> None:
 
 def export_collected(inputs: Inputs, out: Path) -> None:
     pl.read_ipc(inputs.raw).write_csv(out, separator="|")
+
+
+def ingest_jsonl(inputs: Inputs, out: Path) -> None:
+    pl.scan_ndjson(inputs.jsonl, schema=_schema(inputs)).sink_ipc(out, compression="uncompressed")
+
+
+def ingest_jsonl_cast(inputs: Inputs, out: Path) -> None:
+    """Reads decimals as doubles, which hold all of their 15 digits."""
+    schema = _schema(inputs)
+    doubles = {name: pl.Float64() if dtype.is_decimal() else dtype for name, dtype in schema.items()}
+    pl.scan_ndjson(inputs.jsonl, schema=doubles).cast(schema).sink_ipc(out, compression="uncompressed")
+
+
+def export_jsonl(inputs: Inputs, out: Path) -> None:
+    pl.scan_ipc(inputs.head).sink_ndjson(out)
 
 
 def to_parquet(inputs: Inputs, out: Path) -> None:
@@ -228,9 +246,11 @@ def read_history(inputs: Inputs, stage: Path, current: Path, closed: Path) -> No
 SETUPS = {persist: persist_first, persist_digests: _first_with_digests, persist_digests_collected: _first_with_digests}
 
 FORMS = {
-    "ingest": [ingest, ingest_plain_strings, ingest_small_batches, ingest_collected],
+    **{name: [ingest, ingest_plain_strings, ingest_small_batches, ingest_collected] for name in INGESTS},
     "export": [export, export_collected],
     "ingest_guess": [ingest_guess],
+    "ingest_jsonl": [ingest_jsonl, ingest_jsonl_cast],
+    "export_jsonl": [export_jsonl],
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
     "query": [query],
