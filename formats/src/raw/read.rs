@@ -72,9 +72,7 @@ fn unchecked(
 ) -> Result<Unchecked> {
     let (message, body) = parts(bytes)?;
     let header = message.header_as_record_batch().ok_or_else(|| damaged("a batch is missing"))?;
-    if header.compression().is_some() {
-        check_expansion(&header, &body)?;
-    }
+    check_expansion(&header, &body)?;
     let all_flat = columns.iter().all(|&column| is_flat(schema.field(column).data_type()));
     RecordBatchDecoder::try_new(&body, header, schema.clone(), dictionaries, &message.version())
         .and_then(|decoder| Unchecked::decode(decoder.with_projection(Some(columns)), all_flat))
@@ -156,6 +154,7 @@ impl RawFile {
         let bytes = self.bytes_at(place);
         let (message, body) = parts(&bytes)?;
         let batch = message.header_as_dictionary_batch().ok_or_else(|| damaged("a dictionary is missing"))?;
+        batch.data().map_or(Ok(()), |values| check_expansion(&values, &body))?;
         read_dictionary(&body, batch, &self.schema, Arc::make_mut(dictionaries), &message.version()).map_err(damaged)
     }
 
@@ -221,6 +220,6 @@ fn check_expansion(header: &arrow::ipc::RecordBatch, body: &[u8]) -> Result<()> 
         let most = buffer.length().min(body.len() as i64).saturating_mul(BEST_RATIO);
         buffer.length() == 0 || stated.is_some_and(|stated| i64::from_le_bytes(*stated) <= most.min(1 << 33))
     };
-    let plausible = header.buffers().into_iter().flatten().all(is_plausible);
+    let plausible = header.compression().is_none() || header.buffers().into_iter().flatten().all(is_plausible);
     if plausible { Ok(()) } else { Err(damaged("a compressed buffer states an impossible length")) }
 }

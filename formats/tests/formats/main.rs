@@ -3,6 +3,7 @@
 mod append;
 mod collation;
 mod digest;
+mod findings;
 mod inference;
 mod join;
 mod keys;
