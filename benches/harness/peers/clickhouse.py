@@ -1,6 +1,7 @@
 """ClickHouse, embedded as chdb."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import chdb.session
@@ -72,6 +73,14 @@ def ingest(inputs: Inputs, out: Path) -> None:
 
 def ingest_insert(inputs: Inputs, out: Path) -> None:
     _insert(f"select * from {_csv(inputs)}", out, "Arrow")
+
+
+def ingest_quoted(inputs: Inputs, out: Path) -> None:
+    """It cannot parse a quoted boolean, so those are read as text."""
+    types = inputs.data.columns
+    as_text = replace(inputs.data, columns={name: "text" if it == "boolean" else it for name, it in types.items()})
+    columns = ", ".join(f"{name} = 'true' as {name}" if it == "boolean" else name for name, it in types.items())
+    _write(f"select {columns} from {_declared(inputs.csv, 'CSVWithNames', as_text)}", out, "Arrow")
 
 
 def ingest_guess(inputs: Inputs, out: Path) -> None:
@@ -196,6 +205,7 @@ def multirecord_formatted(inputs: Inputs, out: Path) -> None:
 
 FORMS = {
     **{name: [ingest, ingest_insert] for name in INGESTS},
+    "ingest_quoted": [ingest_quoted, ingest_insert],
     "export": [export, export_insert],
     "ingest_guess": [ingest_guess],
     "ingest_jsonl": [ingest_jsonl],

@@ -62,11 +62,7 @@ def export_collected(inputs: Inputs, out: Path) -> None:
 
 
 def ingest_jsonl(inputs: Inputs, out: Path) -> None:
-    pl.scan_ndjson(inputs.jsonl, schema=_schema(inputs)).sink_ipc(out, compression="uncompressed")
-
-
-def ingest_jsonl_cast(inputs: Inputs, out: Path) -> None:
-    """Reads decimals as doubles, which hold all of their 15 digits."""
+    """It cannot read a number as a decimal, but a double holds all 15 digits."""
     schema = _schema(inputs)
     doubles = {name: pl.Float64() if dtype.is_decimal() else dtype for name, dtype in schema.items()}
     pl.scan_ndjson(inputs.jsonl, schema=doubles).cast(schema).sink_ipc(out, compression="uncompressed")
@@ -249,7 +245,7 @@ FORMS = {
     **{name: [ingest, ingest_plain_strings, ingest_small_batches, ingest_collected] for name in INGESTS},
     "export": [export, export_collected],
     "ingest_guess": [ingest_guess],
-    "ingest_jsonl": [ingest_jsonl, ingest_jsonl_cast],
+    "ingest_jsonl": [ingest_jsonl],
     "export_jsonl": [export_jsonl],
     "to_parquet": [to_parquet],
     "from_parquet": [from_parquet],
