@@ -193,25 +193,42 @@ impl Reader {
         {
             let (mut error, mut lines) = (error, 0);
             // Bad bytes and prefixes are looked for first, so an earlier line may be bad too.
-            let (start, line, next) = loop {
+            let start = loop {
                 lines = error.line.map_or(lines, |line| line - rest.first_line);
-                let found = self.lines(rest, 0).nth(lines as usize)?;
-                match self.for_each_block(Chunk { length: found.0, lines, ..rest }, |_| Ok(())) {
+                let (start, ..) = self.lines(rest, 0).nth(lines as usize)?;
+                match self.for_each_block(Chunk { length: start, lines, ..rest }, |_| Ok(())) {
                     Err(earlier) if earlier.line < error.line => error = earlier,
-                    _ => break found,
+                    _ => break start,
                 }
             };
-            rejected.push(Rejected { error, column: None, text: line.to_vec() });
+            // A line end in quotes does not end it, or the rest of that value would be read as records.
+            let (syntax, row) = (&self.table.syntax, &rest.padded[start..rest.length]);
+            let row = &row[..syntax.extent(&syntax.read_row(row, &mut Row::default()), row)];
+            let (next, own_lines) = (start + row.len(), syntax.count_lines(row));
+            rejected.push(Rejected { error, column: None, text: syntax.without_line_end(row).to_vec() });
             text.extend_from_slice(&rest.padded[..start]);
-            text.extend_from_slice(&self.syntax.row_delimiter);
+            text.extend(syntax.row_delimiter.repeat(own_lines as usize));
             rest = Chunk {
                 padded: &rest.padded[next..],
                 length: rest.length - next,
-                first_line: rest.first_line + lines + 1,
-                lines: rest.lines - lines - 1,
+                first_line: rest.first_line + lines + own_lines,
+                lines: rest.lines - lines - own_lines,
             };
         }
         (!rejected.is_empty()).then(|| [&text, &rest.padded[..rest.length], &[0; PADDING]].concat())
+    }
+
+    /// Leaves one blank line for each that was [sifted](Self::sifted) out, however many line ends it had in quotes.
+    fn drop_continuations(&self, lines: &mut Vec<Line>, sifted: &[Rejected], first_line: u64) {
+        if sifted.is_empty() {
+            return;
+        }
+        let later = |row: &Rejected| {
+            let number = row.error.line.unwrap_or(first_line) - first_line;
+            number + 1..=number + self.syntax.count_lines(&row.text)
+        };
+        let mut later = sifted.iter().flat_map(later).peekable();
+        lines.retain(|line| later.next_if_eq(&u64::from(line.number)).is_none());
     }
 
     pub fn decode(&self, chunk: Chunk, wanted: &[(Wanted, &ColumnSpec)]) -> Result<Decoded> {
@@ -221,7 +238,7 @@ impl Reader {
         let chunk = sifted.as_ref().map_or(chunk, |text| Chunk { padded: text, length: text.len() - PADDING, ..chunk });
         let readers = wanted.iter().map(|(_, spec)| ColumnReader::new(spec, chunk.lines as usize, self.level));
         let (mut readers, mut rows) = (Vec::from_iter(readers), vec![0; self.layout.records.len()]);
-        let lines = self.for_each_block(chunk, |block| {
+        let mut lines = self.for_each_block(chunk, |block| {
             for (reader, &(wanted, _)) in readers.iter_mut().zip(wanted) {
                 let reject = |(row, error)| misfits.push((wanted, rows[wanted.record] + row, error));
                 self.with_cells(block, wanted, &mut copy, |cells| {
@@ -239,7 +256,9 @@ impl Reader {
             rows.iter_mut().zip(counts).for_each(|(rows, count)| *rows += count);
             Ok(())
         })?;
-        rejected.extend(self.with_their_lines(misfits, &lines, chunk));
+        let misfits = self.with_their_lines(misfits, &lines, chunk);
+        self.drop_continuations(&mut lines, &rejected, chunk.first_line);
+        rejected.extend(misfits);
         rejected.sort_by_key(|rejected| (rejected.error.line, rejected.error.column));
         rejected.dedup_by_key(|rejected| rejected.error.line);
         Ok(Decoded { lines, columns: readers.into_iter().map(ColumnReader::finish).collect::<Result<_>>()?, rejected })
@@ -271,9 +290,10 @@ impl Reader {
 
     /// Adds these fields' values to their evidence.
     pub fn observe(&self, chunk: Chunk, wanted: &mut [(Wanted, Evidence)]) -> Result<Vec<Line>> {
-        let (mut copy, sifted) = (Rewritten::default(), self.sifted(chunk, &mut Vec::new()));
+        let (mut copy, mut rejected) = (Rewritten::default(), Vec::new());
+        let sifted = self.sifted(chunk, &mut rejected);
         let chunk = sifted.as_ref().map_or(chunk, |text| Chunk { padded: text, length: text.len() - PADDING, ..chunk });
-        self.for_each_block(chunk, |block| {
+        let mut lines = self.for_each_block(chunk, |block| {
             wanted.iter_mut().try_for_each(|(wanted, evidence)| {
                 let style = self.layout.records[wanted.record].fields[wanted.field].style(&self.layout.dialect.style);
                 self.with_cells(block, *wanted, &mut copy, |cells| {
@@ -281,7 +301,9 @@ impl Reader {
                     Ok(())
                 })
             })
-        })
+        })?;
+        self.drop_continuations(&mut lines, &rejected, chunk.first_line);
+        Ok(lines)
     }
 
     fn with_cells(

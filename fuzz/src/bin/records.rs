@@ -69,7 +69,9 @@ fn check(input: &[u8]) -> Option<()> {
                 let rows = decoded.lines.iter().filter(|line| line.record as usize == wanted.record).count();
                 assert_eq!(column.len(), rows);
             }
-            lines.extend(decoded.lines.iter().map(|line| (line.record, chunk.first_line + u64::from(line.number))));
+            let numbers = Vec::from_iter(decoded.lines.iter().map(|line| chunk.first_line + u64::from(line.number)));
+            assert!(decoded.rejected.iter().all(|row| row.error.line.is_some_and(|line| numbers.contains(&line))));
+            lines.extend(decoded.lines.iter().map(|line| line.record).zip(numbers));
             if let Ok(Err(error)) = nesting.as_mut().map(|nesting| nesting.place(&decoded.lines, chunk.first_line)) {
                 nesting = Err(error);
             }
