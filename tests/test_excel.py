@@ -136,3 +136,18 @@ def test_a_cut_workbook_is_refused(rawflow: Rawflow, rng: Random) -> None:
     assert "not a whole workbook" in rawflow.call("convert", "in.xlsx", "out.arrow", status=1)
     assert not (rawflow.folder / "out.arrow").exists()
     assert not rawflow.litter()
+
+
+def test_a_formula_needs_a_saved_result(rawflow: Rawflow) -> None:
+    with xlsxwriter.Workbook(rawflow.folder / "in.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["a", "b"])
+        sheet.write(1, 0, 1)
+        sheet.write_formula(1, 1, "=A2*2", None, "")
+    said = rawflow.call("convert", "in.xlsx", "out.arrow", status=1)
+    assert "the formula in row 2, column 2 has no saved result" in said
+
+
+def test_an_absent_cell_is_null_beside_a_null_value(rawflow: Rawflow) -> None:
+    save(rawflow, {"t": [["a", "b", "c"], ["x", "n/a", 1e20], ["y", None, 1], ["z", "text", 2]]})
+    assert read(rawflow, "null_value=n/a")[0][1:] == [["x", None, 1e20], ["y", None, 1.0], ["z", "text", 2.0]]

@@ -49,7 +49,7 @@ impl From<Input> for Endpoint {
 #[derive(clap::Args)]
 pub struct Output {
     /// [default: by the extension of -o; else table on a terminal, and csv elsewhere]
-    #[arg(long, value_parser = ["table", "csv", "json", "arrow"])]
+    #[arg(long, value_parser = ["table", "csv", "json", "jsonl", "arrow"])]
     format: Option<String>,
     /// Write the result to a file
     #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]

@@ -24,6 +24,7 @@ macro_rules! files {
 files!(
     bad_input,
     commands,
+    exact,
     file_modes,
     file_names,
     file_series,

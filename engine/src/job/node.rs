@@ -77,6 +77,10 @@ impl Node {
     }
 
     pub fn load(path: &std::path::Path) -> Result<Self> {
+        const LARGEST: u64 = 16 << 20;
+        if path.metadata().is_ok_and(|found| found.len() > LARGEST) {
+            return Err(Error::invalid(format!("{} is no job file: it is over {} MiB", path.display(), LARGEST >> 20)));
+        }
         let text = std::fs::read_to_string(path).map_err(|error| Error::invalid(Error::io("read", path, &error)))?;
         Self::parse(text.trim_start_matches('\u{feff}'), &path.display().to_string())
     }

@@ -10,6 +10,8 @@ use super::node::Node;
 use super::options::Options;
 use crate::{Error, Result, names};
 
+const LONGEST_VALUE: usize = 1 << 20;
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Params(Vec<Param>);
 
@@ -114,6 +116,12 @@ impl Params {
                 Some((name, format)) => self.get(name)?.text(Some(format))?,
                 None => self.get(reference)?.text(None)?,
             });
+            if out.len() > LONGEST_VALUE {
+                return Err(Error::invalid(format!(
+                    "with its parameters put in, this is longer than {} MiB",
+                    LONGEST_VALUE >> 20
+                )));
+            }
             text = after;
         }
         Ok(out + text)

@@ -18,6 +18,7 @@ pub(crate) use self::grouping::Grouping;
 use self::once::Progress;
 use self::plan::{End, Planner, Task};
 use crate::job::Named;
+use crate::log::counted;
 use crate::memory::Resources;
 use crate::parallel::{BUG, catch_panic};
 use crate::publish::Publisher;
@@ -136,8 +137,13 @@ impl Engine {
                 |error: &Error| commits().filter(|_| error.kind == ErrorKind::LostRace).for_each(|it| it.withdraw());
             publisher.publish().inspect_err(withdraw).map_err(unless_alone)?;
             commits().try_for_each(|pending| pending.tidy(log))?;
-            for (name, table) in &planner.tables {
-                log.summary(format_args!("{name}: {}", table.summary()));
+            for (number, (name, table)) in planner.tables.iter().enumerate() {
+                log.summary(format_args!("{name}: {}", table.summary(planner.tables.values().take(number))));
+            }
+            for Named { kind: sink, .. } in options.sinks(job).filter(|sink| log.quiet && sink.kind.takes_rejects) {
+                if let Some(count @ 1..) = planner.rejects_of(sink.table()).map(|rejects| rejects.count()) {
+                    log.notice(format_args!("{}: rejected {}", sink.table(), counted(count, "row")));
+                }
             }
             written.iter().for_each(|line| log.summary(line));
             log.summary(format_args!("done in {:.2} s", started.elapsed().as_secs_f64()));

@@ -281,6 +281,11 @@ impl<'a> Planner<'a> {
             let target = sink.kind.target(&job.folder).map_err(at_path)?;
             let identity =
                 if sink.kind.persist().is_some() { names::fold(&target.identity()) } else { target.identity() };
+            if sink.kind.takes_rejects && self.tables_of(sink.kind.table()).any(|(_, table)| table.reads(&identity)) {
+                let error =
+                    Error::invalid(format!("{} reads {target}, and its rejects would go there", sink.kind.table()));
+                return Err(at_path(error.help("give `rejects` a path that the source does not match")));
+            }
             if let Some(other) = targets.insert(identity, &sink.name) {
                 return Err(at_path(Error::invalid(format!("{other} and {} both write {target}", sink.name))));
             }

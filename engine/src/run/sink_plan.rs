@@ -36,10 +36,15 @@ fn written(rows: &LogicalPlan, wanted: Option<&[String]>) -> Result<Vec<String>>
 
 /// Each column under its new name.
 fn select<'a>(rows: LogicalPlan, columns: impl Iterator<Item = (&'a String, &'a String)>) -> Result<LogicalPlan> {
-    let schema = rows.schema().clone();
+    let (schema, columns) = (rows.schema().clone(), Vec::from_iter(columns));
+    // Planning a projection takes a time that grows with the square of its columns.
+    if columns.iter().map(|(old, new)| (old == new).then_some(old.as_str())).eq(names::of(schema.as_arrow()).map(Some))
+    {
+        return Ok(rows);
+    }
     let column =
         |(old, new): (&String, &String)| Ok(Expr::from(schema.qualified_field_with_unqualified_name(old)?).alias(new));
-    Ok(LogicalPlanBuilder::from(rows).project(columns.map(column).collect::<Result<Vec<_>>>()?)?.build()?)
+    Ok(LogicalPlanBuilder::from(rows).project(columns.into_iter().map(column).collect::<Result<Vec<_>>>()?)?.build()?)
 }
 
 impl<'a> Planner<'a> {

@@ -83,7 +83,7 @@ impl Dsv {
         (self.dialect.header && !layout.names.is_empty()).then(|| Existing {
             path,
             names: layout.names.clone(),
-            raw: None,
+            typed: None,
         })
     }
 }

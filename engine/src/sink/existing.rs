@@ -1,6 +1,6 @@
 //! A file that a sink is about to add to, and whose columns and order the new rows must therefore take.
 
-use arrow::datatypes::{DataType, FieldRef, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, SchemaRef, TimeUnit};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, ident};
 use rawflow_formats::order::SortKey;
 use rawflow_formats::raw::{Compression, Sorting};
@@ -13,10 +13,11 @@ pub(crate) struct Existing {
     pub path: InputPath,
     pub(super) names: Vec<String>,
     /// A text file has only its names.
-    pub(super) raw: Option<RawFacts>,
+    pub(super) typed: Option<Typed>,
 }
 
-pub(super) struct RawFacts {
+/// What a raw or Parquet file says of itself.
+pub(super) struct Typed {
     pub schema: SchemaRef,
     pub sorting: Option<Sorting>,
     pub compression: Compression,
@@ -25,10 +26,17 @@ pub(super) struct RawFacts {
     pub was_interrupted: bool,
 }
 
+/// Whether `stored` is how Parquet holds whole seconds.
+fn is_in_milliseconds(given: &DataType, stored: &DataType) -> bool {
+    use {DataType::*, TimeUnit::*};
+    matches!((given, stored), (Time32(Second), Time32(Millisecond)))
+        || matches!((given, stored), (Timestamp(Second, ours), Timestamp(Millisecond, theirs)) if ours == theirs)
+}
+
 impl Existing {
     /// The layout that rows must have to the last detail.
     pub(super) fn fixed_schema(&self) -> Option<SchemaRef> {
-        self.raw.as_ref().filter(|raw| raw.is_appended_to).map(|raw| raw.schema.clone())
+        self.typed.as_ref().filter(|typed| typed.is_appended_to).map(|typed| typed.schema.clone())
     }
 
     fn refuse(message: String) -> Error {
@@ -38,7 +46,7 @@ impl Existing {
 
     /// The rows, with the file's types. `pairs` are from [`columns_from`](Self::columns_from).
     pub fn with_its_types(&self, rows: LogicalPlan, pairs: &[(String, String)]) -> Result<LogicalPlan> {
-        let Some(RawFacts { schema, .. }) = &self.raw else { return Ok(rows) };
+        let Some(Typed { schema, .. }) = &self.typed else { return Ok(rows) };
         let (own, mut rows, mut columns) = (rows.schema().clone(), rows, Vec::new());
         for (place, (column, field)) in own.columns().into_iter().zip(own.fields()).enumerate() {
             let (name, given) = (field.name(), types::plain(field.data_type()));
@@ -46,7 +54,7 @@ impl Existing {
             let wanted = stored.map_or(given.clone(), |stored| types::plain(schema.field(stored).data_type()));
             columns.push(if given == wanted {
                 Expr::Column(column)
-            } else if given.is_null() || types::are_alike(&given, &wanted) {
+            } else if given.is_null() || types::are_alike(&given, &wanted) || is_in_milliseconds(&given, &wanted) {
                 cast(Expr::Column(column), wanted).alias(name)
             } else {
                 let copy = format!("{name}, as column {} of {}", place + 1, self.path.shown);
@@ -82,7 +90,7 @@ impl Existing {
             Some(_) => stored.data_type() != own.data_type() || (own.is_nullable() && !stored.is_nullable()),
             None => !types::are_alike(&types::plain(stored.data_type()), &types::plain(own.data_type())),
         };
-        match self.raw.iter().flat_map(|raw| raw.schema.fields()).zip(schema.fields()).find(differs) {
+        match self.typed.iter().flat_map(|typed| typed.schema.fields()).zip(schema.fields()).find(differs) {
             Some((stored, own)) => Err(self.mismatch(own.name(), own.data_type(), stored.data_type()).help(
                 "the rows take the types of the last file by name, and all files must agree: declare the column",
             )),
@@ -98,25 +106,25 @@ impl Existing {
 
     /// What the user should know about the file before it is written.
     pub fn notice(&self) -> Option<String> {
-        let was_interrupted = self.raw.as_ref().is_some_and(|raw| raw.was_interrupted);
+        let was_interrupted = self.typed.as_ref().is_some_and(|typed| typed.was_interrupted);
         was_interrupted.then(|| format!("{}: an earlier append did not finish, and added no rows", self.path.shown))
     }
 
     /// Whether it is sorted by these keys, as a job spells them, and perhaps by more.
     pub fn has_keys_like(&self, written: &[SortKey]) -> bool {
-        let resolved = self.raw.as_ref().map(|raw| crate::order::resolve(written, &raw.schema));
+        let resolved = self.typed.as_ref().map(|typed| crate::order::resolve(written, &typed.schema));
         resolved.is_none_or(|keys| keys.is_ok_and(|keys| self.keys(&keys).is_ok()))
     }
 
     /// The file's keys after this write. `wanted` are those of `sort_by`.
     pub fn keys(&self, wanted: &[SortKey]) -> Result<Vec<SortKey>> {
         let (shown, asked) = (&self.path.shown, SortKey::list(wanted));
-        match &self.raw {
-            Some(RawFacts { sorting: Some(Sorting { keys, .. }), .. }) => match keys.starts_with(wanted) {
+        match &self.typed {
+            Some(Typed { sorting: Some(Sorting { keys, .. }), .. }) => match keys.starts_with(wanted) {
                 true => Ok(keys.clone()),
                 false => Err(self.other_keys(keys, wanted)),
             },
-            Some(RawFacts { is_appended_to: true, .. }) if !wanted.is_empty() => Err(Error::failed(format!(
+            Some(Typed { is_appended_to: true, .. }) if !wanted.is_empty() => Err(Error::failed(format!(
                 "{shown} has no sort keys, so appending cannot put it in the order of {asked}"
             ))
             .help("`write: merge` sorts all of it")),

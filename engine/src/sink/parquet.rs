@@ -12,11 +12,13 @@ use parquet::file::writer::SerializedFileWriter;
 use rawflow_formats::order::{Block, Part};
 use serde::Deserialize;
 
-use super::{Ability, Encoding, Format, Framing, Slot, Start, Started, refuse_wrapping};
+use super::existing::{Existing, Typed};
+use super::{Ability, Encoding, Format, Framing, Slot, Start, Started, WriteMode, refuse_wrapping};
 use crate::job::Options;
 use crate::parallel::Pool;
 use crate::publish::{Action, Output};
-use crate::{Error, Result};
+use crate::source::{InputPath, parquet_schema};
+use crate::{Error, Result, names};
 
 const GROUP_ROWS: usize = 1 << 17;
 /// Wide rows make a group shorter, since it waits in memory.
@@ -138,6 +140,13 @@ impl Format for Parquet {
             DataType::Date64 => DataType::Date32,
             other => other,
         }
+    }
+
+    fn existing(&self, path: InputPath, _: WriteMode) -> Result<Option<Existing>> {
+        let schema = parquet_schema(&path)?;
+        let (names, compression) = (names::of(&schema).map(String::from).collect(), Default::default());
+        let typed = Some(Typed { schema, sorting: None, compression, is_appended_to: false, was_interrupted: false });
+        Ok(Some(Existing { path, names, typed }))
     }
 
     fn check(&self, schema: &SchemaRef) -> Result<()> {

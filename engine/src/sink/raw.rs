@@ -8,7 +8,7 @@ use rawflow_formats::order::{Part, SortKey};
 use rawflow_formats::raw::{Compression, Encoder, Footer, Framer, Message, Sorting};
 use serde::Deserialize;
 
-use super::existing::RawFacts;
+use super::existing::Typed;
 use super::{Ability, Encoding, Existing, Format, Framing, Slot, Start, Started, WriteMode, refuse_wrapping};
 use crate::job::{Options, extension};
 use crate::order::{Layout, sort_exprs};
@@ -133,8 +133,8 @@ fn look_at(mut path: InputPath, appends: bool) -> Result<(Existing, Footer, Opti
         return Err(unfit());
     }
     let (names, compression) = (names::of(&schema).map(String::from).collect(), compression.unwrap_or_default());
-    let raw = Some(RawFacts { schema, sorting, compression, is_appended_to, was_interrupted: footer.is_moved });
-    Ok((Existing { path, names, raw }, footer.clone(), last))
+    let typed = Some(Typed { schema, sorting, compression, is_appended_to, was_interrupted: footer.is_moved });
+    Ok((Existing { path, names, typed }, footer.clone(), last))
 }
 
 struct RawEncoding {
@@ -164,7 +164,7 @@ impl Encoding for RawEncoding {
             if keys != self.keys {
                 return Err(file.other_keys(&keys, &self.keys));
             }
-            if let (Some(RawFacts { sorting, is_appended_to: true, .. }), Some(last)) = (file.raw, last) {
+            if let (Some(Typed { sorting, is_appended_to: true, .. }), Some(last)) = (file.typed, last) {
                 let (last, mark) = (self.watched.as_ref().map(|keys| keys.ends(&last)).transpose()?, footer.mark());
                 framing =
                     RawFraming { framer: Framer::after(footer), sorting, last: last.map(|[_, last]| last), ..framing };
@@ -191,7 +191,7 @@ impl Format for Raw {
 
     fn start(&self, start: Start) -> Result<Started> {
         let (schema, keys) = (start.schema.clone(), start.places.writing.keys.clone());
-        let kept = start.places.writing.model.as_ref().and_then(|file| file.raw.as_ref()).map(|raw| raw.compression);
+        let kept = start.places.writing.model.as_ref().and_then(|file| file.typed.as_ref()).map(|raw| raw.compression);
         let encoder = Encoder::new(schema.clone(), self.compression.or(kept).unwrap_or_default())?;
         let watched = (!self.is_stream && !keys.is_empty()).then(|| Keys::new(&keys, &schema)).transpose()?;
         start.run(RawEncoding { start: encoder.start(self.is_stream)?, encoder, schema, keys, watched })

@@ -192,8 +192,10 @@ impl Format for Dsv {
             alignment.add(&Vec::from_iter(self.columns.names()));
         }
         let (style, declared) = (&self.options.dialect.style, self.columns.types(&alignment.names)?);
-        let evidence =
-            declared.iter().map(|declared| (*declared != Some(DataType::Utf8)).then(|| Evidence::new(style)));
+        let are_unlike =
+            files.windows(2).any(|two| two[0].0.layout.syntax.delimiter != two[1].0.layout.syntax.delimiter);
+        let unseen = Evidence::new(style).of_unlike_files(are_unlike);
+        let evidence = declared.iter().map(|declared| (*declared != Some(DataType::Utf8)).then(|| unseen.clone()));
         let evidence = Mutex::new(evidence.collect());
         let observe = |(file, columns): &(Delimited, Vec<usize>), piece| file.observe(piece, columns, &evidence);
         let complete = gather(&files, |(file, _)| file.pieces(), observe, opening)?;

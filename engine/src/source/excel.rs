@@ -42,6 +42,7 @@ struct ExcelOptions {
 pub(super) struct Excel {
     sheet: Option<String>,
     trims: bool,
+    null_value: String,
     text: Dsv,
 }
 
@@ -50,12 +51,16 @@ pub(super) fn options(options: &mut Options, _: &str) -> Result<Excel> {
     let (columns, rejecting, times) = (Declared::take(options)?, Rejecting::take(options)?, take_times(options)?);
     let (delimiter, row_delimiter, style) =
         (Some(",".into()), Some(ROW_END.into()), Style { decimal_point: Some(b'.'), ..times });
-    let dialect =
-        Dialect { delimiter, row_delimiter, header: header.unwrap_or(true), null_value, style, ..Dialect::default() };
-    let dialect = dialect.checked().map_err(|error| Error::in_option(error).at(options.node.place_of("null_value")))?;
+    let dialect = Dialect { delimiter, row_delimiter, header: header.unwrap_or(true), style, ..Dialect::default() };
+    let dialect = dialect.checked().map_err(Error::in_option)?;
     let reading =
         ReadOptions { dialect, skip_rows, keep_empty_rows, rejects: rejecting.is_some(), ..ReadOptions::default() };
-    Ok(Excel { sheet, trims: trim, text: Dsv { options: Arc::new(reading), skip_footer, columns, rejecting } })
+    Ok(Excel {
+        sheet,
+        trims: trim,
+        null_value,
+        text: Dsv { options: Arc::new(reading), skip_footer, columns, rejecting },
+    })
 }
 
 fn damaged(error: impl Display) -> Error {
@@ -95,12 +100,14 @@ impl Ragged<'_> {
             Data::Empty => return Ok(()),
             Data::String(text) => {
                 let text = if self.format.trims { text.trim() } else { text };
-                let is_null = text.is_empty() || text == self.format.text.options.dialect.null_value;
-                if is_null { text.into() } else { format!("\"{}\"", text.replace('"', "\"\"")) }
+                let is_null = text.is_empty() || text == self.format.null_value;
+                if is_null { String::new() } else { format!("\"{}\"", text.replace('"', "\"\"")) }
             }
-            Data::Float(number) if *number != 0.0 && !(1e-10..1e18).contains(&number.abs()) => format!("{number:e}"),
+            // Without its sign, an exponent could be part of a code.
+            Data::Float(number) if number.abs() >= 1e18 => format!("{number:e}").replace('e', "e+"),
+            Data::Float(number) if *number != 0.0 && number.abs() < 1e-10 => format!("{number:e}"),
             Data::DateTime(cell) => moment(cell),
-            other => other.to_string(),
+            other => Some(other.to_string()).filter(|text| *text != self.format.null_value).unwrap_or_default(),
         };
         let (first, last) =
             self.columns.map_or((column, column), |(first, last)| (first.min(column), last.max(column)));
@@ -169,17 +176,26 @@ impl Excel {
             (self.choose(book.sheets_metadata(), &path.shown)?, |error| Spools::failure(&path.shown, &error));
         let out = BufWriter::new(tempfile::tempfile().map_err(failed)?);
         let mut ragged = Ragged { format: self, out, rows: Vec::new(), columns: None };
-        macro_rules! stream {
-            ($book:expr) => {{
-                let mut cells = $book.worksheet_cells_reader(&sheet).map_err(damaged)?;
-                while let Some(cell) = cells.next_cell().map_err(damaged)? {
-                    ragged.add(cell.get_position(), &DataRef::clone(cell.get_value()).into())?;
-                }
-            }};
-        }
         match &mut book {
-            Sheets::Xlsx(book) => stream!(book),
-            Sheets::Xlsb(book) => stream!(book),
+            Sheets::Xlsx(book) => {
+                let mut cells = book.worksheet_cells_reader(&sheet).map_err(damaged)?;
+                while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(damaged)? {
+                    if cell.formula.is_some() && cell.value == DataRef::Empty {
+                        let (row, column) = (cell.pos.0 + 1, cell.pos.1 + 1);
+                        return Err(Error::failed(format!(
+                            "the formula in row {row}, column {column} has no saved result"
+                        ))
+                        .help("open the workbook in a spreadsheet program and save it"));
+                    }
+                    ragged.add(cell.pos, &cell.value.into())?;
+                }
+            }
+            Sheets::Xlsb(book) => {
+                let mut cells = book.worksheet_cells_reader(&sheet).map_err(damaged)?;
+                while let Some(cell) = cells.next_cell().map_err(damaged)? {
+                    ragged.add(cell.get_position(), &cell.get_value().clone().into())?;
+                }
+            }
             whole => {
                 let cells = whole.worksheet_range(&sheet).map_err(damaged)?;
                 let (top, left) = cells.start().unwrap_or_default();

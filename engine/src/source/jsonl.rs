@@ -141,6 +141,10 @@ impl Format for JsonLines {
             .zip(self.columns.types(keys.names())?)
             .map(|((name, (_, evidence)), declared)| (name, declared, evidence));
         let (specs, keys) = (ColumnSpec::for_table(columns.collect(), &self.style, is_complete), Arc::new(keys));
+        // With no table to read, nothing would set its bad lines aside.
+        if specs.is_empty() && is_complete && self.rejecting.is_some() {
+            files.iter().try_for_each(|(_, file, _)| check_objects(&file.path))?;
+        }
         let sampled = |(_, file, rows): (usize, Lines, AtomicU64)| {
             (Arc::new(Lines { keys: keys.clone(), ..file }) as _, (0..specs.len()).collect(), rows.into_inner())
         };

@@ -37,6 +37,7 @@ pub(crate) use self::dsv::{check_rows, layout_of};
 pub(crate) use self::files::InputPath;
 pub(crate) use self::found::Found;
 pub(crate) use self::jsonl::check_objects;
+pub(crate) use self::parquet::parquet_schema;
 pub(crate) use self::raw::MappedRaw;
 pub(crate) use self::records::has_records;
 pub(crate) use self::scan::{Scan, share, share_file};

@@ -64,6 +64,10 @@ pub(super) fn text_as_views(data_type: &DataType) -> DataType {
     if *data_type == DataType::Utf8 { DataType::Utf8View } else { data_type.clone() }
 }
 
+pub(crate) fn parquet_schema(path: &InputPath) -> Result<SchemaRef> {
+    Ok(File::open(path.clone(), false)?.schema())
+}
+
 impl Format for Parquet {
     fn name(&self) -> &'static str {
         "parquet"

@@ -217,8 +217,9 @@ impl Table {
         self.notices.iter().cloned().chain(skipped)
     }
 
-    /// What has become of its rows. One that several scans have read counts once.
-    pub fn summary(&self) -> String {
+    /// What has become of its rows. One that several scans have read counts once, and so does a line that was left out
+    /// of a file which `earlier` tables share.
+    pub fn summary<'a>(&self, mut earlier: impl Iterator<Item = &'a Arc<Self>>) -> String {
         let counts = self.rows_read.lock();
         let read = |(number, entry): (usize, &TableFile)| {
             counts
@@ -229,8 +230,16 @@ impl Table {
         };
         let skipped = Some(self.files.iter().map(|entry| entry.file.skipped().0).sum::<u64>()).filter(|&rows| rows > 0);
         let others = [("skipped", skipped), ("rejected", self.rejects.as_ref().map(|rejects| rejects.count()))];
-        let others = others.into_iter().filter_map(|(what, rows)| Some(format!(", {what} {}", rows?)));
+        let is_first = !earlier.any(|other| self.is_beside(other));
+        let others =
+            others.into_iter().filter(|_| is_first).filter_map(|(what, rows)| Some(format!(", {what} {}", rows?)));
         format!("read {}{}", counted(self.files.iter().enumerate().map(read).sum(), "row"), String::from_iter(others))
+    }
+
+    /// Whether one of its files is the one with this [identity](crate::target::Target::identity).
+    pub fn reads(&self, identity: &str) -> bool {
+        let is_it = |shown: &str| shown == identity || crate::target::resolved(Path::new(shown)) == Path::new(identity);
+        self.files.iter().any(|entry| is_it(&entry.file.path().shown))
     }
 
     pub fn has_files(&self) -> bool {

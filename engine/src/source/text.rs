@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::sync::{Arc, mpsc};
 
-use rawflow_formats::dsv::read::{Chunk, LONGEST_ROW, Layout, PADDING};
+use rawflow_formats::dsv::read::{Chunk, DELIMITERS, LONGEST_ROW, Layout, PADDING};
 use rawflow_formats::simd::Level;
 use rawflow_formats::text::Charset;
 
@@ -69,7 +69,7 @@ impl Text {
     }
 }
 
-/// Withholds a text's last lines, blank ones at its end not counted.
+/// Withholds a text's last lines, empty rows at its end not counted.
 struct WithoutFooter {
     stream: Box<dyn Read + Send>,
     lines: usize,
@@ -93,10 +93,15 @@ impl Read for WithoutFooter {
             if self.stream.by_ref().take(PIECE as u64).read_to_end(&mut self.held)? == 0 {
                 return Ok(0);
             }
-            let text = self.held.trim_ascii_end();
+            let mut text = &self.held[..];
+            while let Some(rest) = text.strip_suffix(&self.delimiter[..]).or_else(|| {
+                let (last, rest) = text.split_last()?;
+                (last.is_ascii_whitespace() || DELIMITERS.contains(last)).then_some(rest)
+            }) {
+                text = rest;
+            }
             // A delimiter that is cut short here counts as a line only once the next read has completed it.
-            let mut ends =
-                memchr::memmem::rfind_iter(text.strip_suffix(&self.delimiter[..]).unwrap_or(text), &self.delimiter);
+            let mut ends = memchr::memmem::rfind_iter(text, &self.delimiter);
             self.free = 0..ends.nth(self.lines - 1).map_or(0, |end| end + self.delimiter.len());
         }
         let read = (&self.held[self.free.clone()]).read(out)?;
@@ -234,5 +239,5 @@ impl Piece {
 
 pub(super) fn too_long() -> Error {
     Error::failed(format!("a row is longer than {} MiB", LONGEST_ROW >> 20))
-        .help("look for a quote that is never closed, or set `row_delimiter`")
+        .help("look for a quote that is never closed, or for line ends of another kind than `row_delimiter`")
 }

@@ -4,10 +4,12 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::kernels::cast_utils::parse_decimal;
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Decimal128Type, TimeUnit};
+use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type, TimeUnit};
+use arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, ScalarValue, exec_datafusion_err};
+use datafusion::common::{Column, DFSchema, ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -51,12 +53,13 @@ fn check_operator(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     if is_comparison(&expr) {
         return check_comparison(expr, schema);
     }
-    if let Expr::Cast(Cast { expr: text, .. }) = &expr
+    if let Expr::Cast(Cast { expr: value, .. }) = &expr
         && let to @ DataType::Decimal128(..) = expr.get_type(schema)?
-        && text.get_type(schema)?.is_string()
+        && let from = value.get_type(schema)?
+        && (from.is_string() || from == DataType::Float64)
     {
-        // Arrow would round it.
-        return Ok(Transformed::yes(Checked::call(None, to, vec![*text.clone()])));
+        // Arrow would round text, and make up the last digits of a large double.
+        return Ok(Transformed::yes(Checked::call(None, to, vec![*value.clone()])));
     }
     if !matches!(expr, Expr::Negative(_) | Expr::BinaryExpr(BinaryExpr { op: Plus | Minus | Multiply, .. })) {
         return Ok(Transformed::no(expr));
@@ -72,7 +75,7 @@ fn check_operator(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             Transformed::yes(Checked::call(Some(Minus), result, vec![zero, *value]))
         }
         // A smaller precision was chosen to hold any result.
-        expr if matches!(result, DataType::Decimal128(38, _)) => {
+        expr if matches!(result, DataType::Decimal128(38, _) | DataType::Decimal256(76, _)) => {
             Transformed::yes(Checked::call(None, result, vec![expr]))
         }
         expr => Transformed::no(expr),
@@ -138,7 +141,11 @@ fn widen_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             _ => &mut [],
         };
         let [argument] = arguments else { return Ok(Transformed::no(expr)) };
-        let Some(wide) = roomy(&argument.get_type(&input)?) else { return Ok(Transformed::no(expr)) };
+        let own = argument.get_type(&input)?;
+        if let DataType::Decimal256(67.., _) = own {
+            return plan_err!("a sum of numbers with more than 66 digits could overflow; cast them to fewer");
+        }
+        let Some(wide) = roomy(&own) else { return Ok(Transformed::no(expr)) };
         *argument = cast(std::mem::take(argument), wide);
         Ok(Transformed::yes(expr))
     };
@@ -184,12 +191,35 @@ impl Checked {
     }
 
     fn fitted(&self, values: &ArrayRef) -> Option<ArrayRef> {
-        let values = crate::types::cast(values, &self.result).ok()?;
-        if let DataType::Decimal128(precision, _) = self.result {
-            values.as_primitive::<Decimal128Type>().validate_decimal_precision(precision).ok()?;
+        let values = match (values.as_primitive_opt::<Float64Type>(), &self.result) {
+            (Some(doubles), &DataType::Decimal128(_, scale @ 0..)) => {
+                let factor = 10_f64.powi(scale.into());
+                let decimals = doubles.try_unary::<_, Decimal128Type, _>(|value| unscaled(value, scale, factor));
+                Arc::new(decimals.ok()?.with_data_type(self.result.clone()))
+            }
+            _ => crate::types::cast(values, &self.result).ok()?,
+        };
+        match self.result {
+            DataType::Decimal128(digits, _) => {
+                values.as_primitive::<Decimal128Type>().validate_decimal_precision(digits).ok()?
+            }
+            DataType::Decimal256(digits, _) => {
+                values.as_primitive::<Decimal256Type>().validate_decimal_precision(digits).ok()?
+            }
+            _ => {}
         }
         Some(values)
     }
+}
+
+/// A double times `factor`, which is ten to the power of `scale`, as a whole number.
+fn unscaled(value: f64, scale: i8, factor: f64) -> std::result::Result<i128, ArrowError> {
+    if (value * factor).abs() < 1e15 {
+        return Ok(((value * factor).round() as i64).into());
+    }
+    let (shown, decimals) = (value.to_string(), scale as usize);
+    let fits = shown.split_once('.').is_none_or(|(_, fraction)| fraction.len() <= decimals);
+    parse_decimal::<Decimal128Type>(&if fits { shown } else { format!("{value:.decimals$}") }, 38, scale)
 }
 
 impl ScalarUDFImpl for Checked {

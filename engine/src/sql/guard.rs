@@ -8,8 +8,8 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, LogicalPlan, Projection, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, WindowFunctionDefinition,
+    Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Projection, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, TryCast, Volatility, WindowFunctionDefinition,
 };
 use datafusion::optimizer::{AnalyzerRule, ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -106,7 +106,7 @@ impl AnalyzerRule for NoFalseConclusions {
 }
 
 fn hide_false_orders(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    rewrite_expressions(plan, |expr, schema| match breaks_order(&expr, schema)? {
+    rewrite_expressions(plan, |expr, schema| match breaks_order(&expr, schema)? || narrows(&expr, schema)? {
         true => Ok(Transformed::yes(in_no_order(expr))),
         false => Ok(Transformed::no(expr)),
     })
@@ -146,7 +146,26 @@ fn breaks_order(expr: &Expr, schema: &DFSchema) -> Result<bool> {
     })
 }
 
-/// The same value, of whose order nothing is known.
+/// Whether this is a cast of numbers that may not all come through. DataFusion drops it from a comparison.
+fn narrows(expr: &Expr, schema: &DFSchema) -> Result<bool> {
+    let (Expr::Cast(Cast { expr: value, .. }) | Expr::TryCast(TryCast { expr: value, .. })) = expr else {
+        return Ok(false);
+    };
+    let room = |number: DataType| match number {
+        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
+            Some((10_f64.powi(i32::from(precision) - i32::from(scale)), scale, true))
+        }
+        _ if number.is_integer() => {
+            let is_signed = number.is_signed_integer();
+            Some((2_f64.powi(8 * number.primitive_width()? as i32 - i32::from(is_signed)), 0, is_signed))
+        }
+        _ => None,
+    };
+    let rooms = room(value.get_type(schema)?).zip(room(expr.get_type(schema)?));
+    Ok(expr.any_column_refs() && rooms.is_some_and(|(from, to)| to.0 < from.0 || to.1 < from.1 || (from.2 && !to.2)))
+}
+
+/// The same value, of which the optimizer knows nothing, not even its order.
 fn in_no_order(value: Expr) -> Expr {
     ScalarUDF::new_from_impl(Unordered(Signature::any(1, Volatility::Immutable))).call(vec![value])
 }

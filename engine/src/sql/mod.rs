@@ -1,7 +1,7 @@
 //! SQL as rawflow speaks it, on DataFusion.
 
 mod bundle;
-mod coalesce;
+mod coercion;
 mod concat;
 mod distinct;
 mod exact;

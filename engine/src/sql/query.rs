@@ -270,6 +270,11 @@ pub(super) fn bind(sql: &mut impl ast::VisitMut, params: &Params) -> Result<()> 
         {
             *expr = cast(expr.clone(), ast::DataType::Timestamp(None, ast::TimezoneInfo::Tz));
         }
+        // DataFusion's are unsigned, and become decimals beside any other integer.
+        if matches!(expr, Expr::Function(call) if matches!(names::fold(&call.name.to_string()).as_str(), "row_number" | "rank" | "dense_rank" | "ntile"))
+        {
+            *expr = cast(expr.clone(), ast::DataType::BigInt(None));
+        }
         if let Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) = expr {
             match literal(name.trim_start_matches('$'), params) {
                 Ok(literal) => *expr = literal,

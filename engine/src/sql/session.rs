@@ -59,7 +59,7 @@ impl Session {
             .with_analyzer_rule(Arc::new(super::distinct::SpillDistinct(resources.budget)))
             .build();
         let context = SessionContext::new_with_state(state);
-        context.register_udf(super::coalesce::coalesce());
+        super::coercion::functions().into_iter().for_each(|function| context.register_udf(function));
         // Taking the state fixes `now()`, once for the whole job.
         Ok(Self { state: context.state(), context })
     }

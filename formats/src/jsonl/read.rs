@@ -1,5 +1,6 @@
 //! Whole lines to Arrow, through the parsers of every text format.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
@@ -61,7 +62,7 @@ pub struct Seen {
     pub rows: u64,
 }
 
-type Members<'a> = Vec<(std::borrow::Cow<'a, [u8]>, Value<'a>)>;
+type Members<'a> = Vec<(Cow<'a, [u8]>, Value<'a>)>;
 
 /// Gives `visit` each line that is an object, with its number and its text. Returns the rest.
 fn for_each_object<'a>(
@@ -113,6 +114,14 @@ fn refuse_repeats(members: &Members) -> Result<()> {
     Ok(())
 }
 
+/// `1e3` is taken for a code, and `1e+3` for the number that it is here.
+fn with_signed_exponent(number: &[u8]) -> Cow<'_, [u8]> {
+    match number.windows(2).position(|two| matches!(two, [b'e' | b'E', b'0'..=b'9'])) {
+        Some(at) => [&number[..=at], b"+", &number[at + 1..]].concat().into(),
+        None => number.into(),
+    }
+}
+
 pub fn observe(layout: &Layout, chunk: Chunk, style: &Style) -> Result<Seen> {
     let mut seen = Seen::default();
     for_each_object(layout, chunk, |members, _, _| {
@@ -123,7 +132,8 @@ pub fn observe(layout: &Layout, chunk: Chunk, style: &Style) -> Result<Seen> {
             match (value, &mut seen.evidence[column]) {
                 (Value::Null, _) => {}
                 (_, evidence) if evidence.is_final() => {}
-                (Value::Bare(text), evidence) => evidence.observe(text, style),
+                (Value::Bare(text), evidence) => evidence.observe(&with_signed_exponent(text), style),
+                (Value::Text(text), evidence) if text.trim_ascii().is_empty() => evidence.settle_on_text(),
                 (Value::Text(text), evidence) => {
                     evidence.rule_out_bare_values();
                     evidence.observe(text, style);
@@ -197,7 +207,9 @@ pub fn decode(
     let (lines, misfits, scratch) = Default::default();
     let mut block = Block { wanted, readers, values, lines, bytes: 0, rows_before: 0, rejects, misfits, scratch };
     let wrong_guess = |message: String| Error { wrong_guess: true, ..Error::new(message) };
-    let is_bare = |spec: &ColumnSpec| spec.data_type.is_numeric() || spec.data_type == DataType::Boolean;
+    let could_hold = |spec: &ColumnSpec, text: &[u8]| {
+        spec.data_type == DataType::Utf8 || (spec.data_type.is_temporal() && !text.trim_ascii().is_empty())
+    };
     // For each key, the last line that had it, and its place there.
     let mut places = vec![(0, 0); keys.names.len()];
     let outcome = for_each_object(layout, chunk, |members, number, line| {
@@ -213,7 +225,7 @@ pub fn decode(
             {
                 Value::Null => values.push(b"", false),
                 Value::Bare(text) => values.push(text, false),
-                Value::Text(_) if !spec.declared && is_bare(spec) => {
+                Value::Text(text) if !spec.declared && !could_hold(spec, text) => {
                     return Err(wrong_guess(format!("{} has text", spec.name)));
                 }
                 Value::Text(text) => values.push(text, true),

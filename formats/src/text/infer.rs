@@ -22,6 +22,8 @@ pub struct Evidence {
     /// Whether a date had its year last and no month name, and whether such a date reads differently in each order.
     needs_order: bool,
     orders_differ: bool,
+    /// Whether the values come from files that were saved in different ways, so that one says nothing of another's marks.
+    is_of_unlike_files: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
@@ -180,7 +182,12 @@ impl Evidence {
             moments: [Some(Moments::default()); 2],
             needs_order: false,
             orders_differ: false,
+            is_of_unlike_files: false,
         }
+    }
+
+    pub fn of_unlike_files(self, is_of_unlike_files: bool) -> Self {
+        Self { is_of_unlike_files, ..self }
     }
 
     /// Whether the column is text, whatever comes later.
@@ -191,6 +198,11 @@ impl Evidence {
     /// For values that a file marks as text, which dates and times are too.
     pub(crate) fn rule_out_bare_values(&mut self) {
         (self.boolean, self.numbers) = (false, [None; 2]);
+    }
+
+    pub(crate) fn settle_on_text(&mut self) {
+        self.rule_out_bare_values();
+        (self.seen, self.times, self.moments) = (true, None, [None; 2]);
     }
 
     pub fn is_blank(&self) -> bool {
@@ -315,6 +327,11 @@ impl Evidence {
             ([None, Some(moments)], _) => Conclusion { order: Some(ORDERS[1]), ..typed(moments.data_type(style)) },
             _ if self.times.is_some() => typed(self.times.map(|nanos| DataType::Time64(unit(nanos)))),
             (_, [Some(point), Some(comma)]) if differ(point, comma, style, among_commas) => unsettled("decimal_point"),
+            (_, [Some(only), None] | [None, Some(only)])
+                if only.grouped && self.is_of_unlike_files && other.is_some() && style.thousands.is_none() =>
+            {
+                unsettled("decimal_point")
+            }
             (_, [Some(numbers), _]) => typed(numbers.data_type()),
             // Without a comma anywhere, `10.100.200` may as well be a version or an address.
             (_, [None, Some(numbers)]) if numbers.decimals > 0 || among_commas => {

@@ -123,7 +123,7 @@ impl Decoder<'_> {
         let rejected = |Fault { start, error, value }| {
             line += syntax.count_lines(&chunk.padded[std::mem::replace(&mut at, start)..start]);
             let text = &chunk.padded[start..chunk.length];
-            let text = syntax.without_line_end(&text[..syntax.extent(&syntax.read_row(text, &mut row), text)]).to_vec();
+            let text = syntax.without_line_end(&text[..syntax.extent(&self.read_row(text, &mut row), text)]).to_vec();
             Rejected { error: error.at_line(line), column: value.map(|(_, name)| name), text }
         };
         faults.into_iter().map(rejected).collect()
@@ -201,6 +201,24 @@ impl Decoder<'_> {
         (regular && (self.layout.names.len()..width).all(is_blank)).then_some(block)
     }
 
+    /// As the syntax does, but a bad row whose later lines are each a good one has a quote that was closed by chance.
+    fn read_row(&self, text: &[u8], row: &mut Row) -> Found {
+        let (syntax, widths) = (&self.layout.syntax, self.layout.names.len()..=self.layout.width);
+        let found = syntax.read_row(text, row);
+        let (Found::Row(length), true) = (&found, self.layout.rejects && !widths.contains(&row.len())) else {
+            return found;
+        };
+        let (text, mut line) = (&text[..*length], Row::default());
+        let Some(mut at) = syntax.first_line(text).filter(|first| first < length) else { return found };
+        while let Some(end) = syntax.first_line(&text[at..])
+            && syntax.read_row(&text[at..at + end], &mut line) == Found::Row(end)
+            && (line.is_empty() || widths.contains(&line.len()))
+        {
+            at += end;
+        }
+        if at == *length { Found::Unfinished(Some(0)) } else { found }
+    }
+
     /// Reads a block's worth of rows with the general parser, and returns where they end.
     fn rewrite(
         &self,
@@ -214,7 +232,7 @@ impl Decoder<'_> {
         let stop = chunk.length.min(at + BLOCK_BYTES);
         while at < stop {
             let (start, text) = (at, &chunk.padded[at..chunk.length]);
-            let found = self.layout.syntax.read_row(text, &mut row);
+            let found = self.read_row(text, &mut row);
             let length = self.layout.syntax.extent(&found, text);
             at += length;
             let mut reject = |error: Error, place: usize| match self.layout.rejects {
@@ -250,7 +268,7 @@ impl Decoder<'_> {
                 let plural = if found == 1 { "" } else { "s" };
                 let error =
                     Error::new(format!("this row has {found} field{plural}, and the table has {named}: {text}"));
-                let help = "put quotes around values that hold the delimiter; `skip_rows`, `skip_footer` and `comment` pass over lines that are not rows";
+                let help = "put quotes around values that hold the delimiter; `skip_rows`, `skip_footer` and `comment` pass over lines that are not rows, and `rejects` sets bad rows aside";
                 reject(error.help(help), 0)?;
                 continue;
             }

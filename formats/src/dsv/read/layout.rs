@@ -4,16 +4,15 @@ use std::collections::HashSet;
 
 use super::decode::malformed;
 use super::rows::{Found, Row};
-use super::{ReadOptions, Syntax};
+use super::{MOST_COLUMNS, ReadOptions, Syntax};
 use crate::dsv::Dialect;
 use crate::error::shown;
 use crate::text::{Charset, Evidence, Style};
 use crate::{Error, Result};
 
-pub(crate) const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+pub const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const SAMPLED_ROWS: usize = 100;
 const LONGEST_TITLE: usize = 10;
-const MOST_COLUMNS: usize = 100_000;
 
 #[derive(Debug, Clone)]
 pub struct Layout {
@@ -236,9 +235,14 @@ impl Layout {
             return Err(error.help("check `row_delimiter`").at_line(line_at(first.start)));
         }
         self.width = first.row.len();
-        let is_spaced =
-            |line: &Sampled| line.row.fields().skip(1).all(|(text, quoted)| !quoted && text.starts_with(b" "));
-        self.is_spaced = self.width > 1 && reading.rows[reading.first..].iter().all(is_spaced);
+        let is_spaced = |line: &Sampled, may_lack_it: bool| {
+            let has_space =
+                |(text, quoted): (&[u8], bool)| if quoted || text.is_empty() { may_lack_it } else { text[0] == b' ' };
+            line.row.fields().skip(1).all(has_space)
+        };
+        self.is_spaced = self.width > 1
+            && is_spaced(first, false)
+            && reading.rows[reading.first..].iter().all(|line| is_spaced(line, true));
         if !header {
             self.names = (1..=self.width).map(|number| format!("column_{number}")).collect();
             return Ok(());

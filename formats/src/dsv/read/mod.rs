@@ -9,8 +9,8 @@ mod rows;
 pub use decode::{Chunk, Decoder};
 pub(crate) use decode::{Rewritten, malformed};
 pub(crate) use index::{BLOCK_BYTES, Simple};
-pub use layout::Layout;
-pub(crate) use layout::{DELIMITERS, row_delimiter, separator_line};
+pub use layout::{DELIMITERS, Layout};
+pub(crate) use layout::{row_delimiter, separator_line};
 pub(crate) use rows::{Found, Row};
 
 use super::Dialect;
@@ -18,6 +18,9 @@ use crate::simd::Level;
 
 /// The most bytes in one row. It bounds the memory that an unclosed quote can take.
 pub const LONGEST_ROW: usize = 64 << 20;
+
+/// More than a spreadsheet can have. DataFusion plans in a time that grows with their square.
+const MOST_COLUMNS: usize = 20_000;
 
 /// The bytes that must follow a chunk's text, whatever they hold.
 pub const PADDING: usize = 128;

@@ -1,6 +1,6 @@
 //! The general parser: any dialect, a row at a time. It defines what a file means; `index` is its fast twin.
 
-use super::Syntax;
+use super::{MOST_COLUMNS, Syntax};
 
 /// One row's fields, without quotes and escapes.
 #[derive(Debug, Default, Clone)]
@@ -8,11 +8,21 @@ pub(crate) struct Row {
     text: Vec<u8>,
     /// Where each field ends in `text`, and whether it was quoted.
     fields: Vec<(usize, bool)>,
+    /// Fields far past the limit take no room: they are counted here, and their text joins the last one's.
+    excess: usize,
 }
 
 impl Row {
     pub fn len(&self) -> usize {
-        self.fields.len()
+        self.fields.len() + self.excess
+    }
+
+    fn end_field(&mut self, is_literal: bool) {
+        if self.fields.len() > 2 * MOST_COLUMNS {
+            self.excess += 1;
+            self.fields.pop();
+        }
+        self.fields.push((self.text.len(), is_literal));
     }
 
     pub fn fields(&self) -> impl Iterator<Item = (&[u8], bool)> + Clone {
@@ -62,6 +72,7 @@ impl Syntax {
     pub(crate) fn read_row(&self, text: &[u8], row: &mut Row) -> Found {
         row.text.clear();
         row.fields.clear();
+        row.excess = 0;
         if self.comment.as_ref().is_some_and(|comment| text.starts_with(comment)) {
             let end = memchr::memmem::find(text, &self.row_delimiter);
             return end.map_or(Found::Unfinished(None), |end| Found::Comment(end + self.row_delimiter.len()));
@@ -75,7 +86,7 @@ impl Syntax {
                 None => self.read_bare(text, at, &mut row.text),
             };
             let Some((end, is_literal)) = read else { return Found::Unfinished(quote.map(|_| at)) };
-            row.fields.push((row.text.len(), is_literal));
+            row.end_field(is_literal);
             at = self.skip_padding(text, end);
             let rest = &text[at..];
             if let Some(length) = self.row_end(rest) {
