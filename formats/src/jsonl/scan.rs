@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
+use wide::u8x16;
 
 use crate::error::shown;
 use crate::{Error, Result};
@@ -18,6 +19,20 @@ pub(super) enum Value<'a> {
 struct Scanner<'a> {
     line: &'a [u8],
     at: usize,
+}
+
+/// Where the first quote, backslash or control character is.
+#[inline(always)]
+fn plain_length(text: &[u8]) -> Option<usize> {
+    let (blocks, rest) = text.as_chunks::<16>();
+    for (number, block) in blocks.iter().enumerate() {
+        let (bytes, each) = (u8x16::new(*block), u8x16::splat);
+        let marks = bytes.simd_eq(each(b'"')) | bytes.simd_eq(each(b'\\')) | bytes.min(each(b' ' - 1)).simd_eq(bytes);
+        if let found @ 1.. = marks.to_bitmask() {
+            return Some(16 * number + found.trailing_zeros() as usize);
+        }
+    }
+    Some(16 * blocks.len() + rest.iter().position(|&byte| byte == b'"' || byte == b'\\' || byte < b' ')?)
 }
 
 impl<'a> Scanner<'a> {
@@ -44,7 +59,7 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn string(&mut self) -> Option<Cow<'a, [u8]>> {
         let rest = self.line[self.at..].strip_prefix(b"\"")?;
-        let length = rest.iter().position(|&byte| byte == b'"' || byte == b'\\' || byte < b' ')?;
+        let length = plain_length(rest)?;
         if rest[length] != b'"' {
             return self.parse::<String>().map(|text| text.into_bytes().into());
         }

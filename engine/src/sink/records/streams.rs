@@ -102,7 +102,8 @@ impl Placed {
     /// The rows of a child, whose `columns` hold this one's key.
     fn child(&self, name: &str, child: &Input, columns: &[usize]) -> Result<Self> {
         let (links, parent) = (self.linked_by(columns.len(), name)?, Input { name, plan: self.rows.clone() });
-        let mut taken = HashSet::from_iter(names::of(child.plan.schema().as_arrow()).map(String::from));
+        let known = [&child.plan, &self.rows].into_iter().flat_map(|rows| names::of(rows.schema().as_arrow()));
+        let mut taken = HashSet::from_iter(known.map(String::from));
         let mut fresh = |owner: &str, column: &str| names::distinct(&format!("{column} of {owner}"), &mut taken);
         let (mut path, mut pairs) = (self.path.clone(), Vec::new());
         for (&link, &own) in links.iter().zip(columns) {

@@ -202,6 +202,7 @@ impl Decoder<'_> {
     }
 
     /// As the syntax does, but a bad row whose later lines are each a good one has a quote that was closed by chance.
+    /// One later line is too few to tell: the end of a value and a field too many look the same.
     fn read_row(&self, text: &[u8], row: &mut Row) -> Found {
         let (syntax, widths) = (&self.layout.syntax, self.layout.names.len()..=self.layout.width);
         let found = syntax.read_row(text, row);
@@ -209,7 +210,7 @@ impl Decoder<'_> {
             return found;
         };
         let (text, mut line) = (&text[..*length], Row::default());
-        let Some(mut at) = syntax.first_line(text).filter(|first| first < length) else { return found };
+        let Some(mut at) = syntax.first_line(text).filter(|_| syntax.count_lines(text) > 2) else { return found };
         while let Some(end) = syntax.first_line(&text[at..])
             && syntax.read_row(&text[at..at + end], &mut line) == Found::Row(end)
             && (line.is_empty() || widths.contains(&line.len()))
