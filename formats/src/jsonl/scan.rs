@@ -26,7 +26,7 @@ struct Scanner<'a> {
 fn plain_length(text: &[u8]) -> Option<usize> {
     let (blocks, rest) = text.as_chunks::<16>();
     for (number, block) in blocks.iter().enumerate() {
-        let (bytes, each) = (u8x16::new(*block), u8x16::splat);
+        let (bytes, each) = (u8x16::from_array(*block), u8x16::splat);
         let marks = bytes.simd_eq(each(b'"')) | bytes.simd_eq(each(b'\\')) | bytes.min(each(b' ' - 1)).simd_eq(bytes);
         if let found @ 1.. = marks.to_bitmask() {
             return Some(16 * number + found.trailing_zeros() as usize);

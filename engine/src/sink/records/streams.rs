@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use rawflow_formats::order::{JoinKind, SortKey};
 use rawflow_formats::records::FILE;
 
@@ -102,8 +102,7 @@ impl Placed {
     /// The rows of a child, whose `columns` hold this one's key.
     fn child(&self, name: &str, child: &Input, columns: &[usize]) -> Result<Self> {
         let (links, parent) = (self.linked_by(columns.len(), name)?, Input { name, plan: self.rows.clone() });
-        let known = [&child.plan, &self.rows].into_iter().flat_map(|rows| names::of(rows.schema().as_arrow()));
-        let mut taken = HashSet::from_iter(known.map(String::from));
+        let mut taken = HashSet::from_iter(names::of(child.plan.schema().as_arrow()).map(String::from));
         let mut fresh = |owner: &str, column: &str| names::distinct(&format!("{column} of {owner}"), &mut taken);
         let (mut path, mut pairs) = (self.path.clone(), Vec::new());
         for (&link, &own) in links.iter().zip(columns) {
@@ -129,9 +128,9 @@ impl Placed {
                 let SortKey { column, collation, .. } = path[link].clone();
                 let columns = [fresh(child.name, child.plan.schema().field(own).name()), fresh(name, &column)];
                 left.push(child.column_as(own, &data_type).alias(&columns[0]));
-                named.push((parent.column_as(theirs, &data_type), column.clone(), columns[1].clone()));
+                named.push(parent.column_as(theirs, &data_type).alias(&columns[1]));
                 order.push(SortKey::new(
-                    &column,
+                    &columns[1],
                     arrow::compute::SortOptions::default().nulls_last(),
                     collation.clone(),
                 ));
@@ -140,19 +139,15 @@ impl Placed {
             for key in &mut path {
                 let value = column(&self.rows, &key.column)?;
                 key.column = fresh("parent", &key.column);
-                named.push((value, key.column.clone(), key.column.clone()));
+                named.push(value.alias(&key.column));
             }
             // Orphans, and rows with a null key, have no children.
             let needed = self.links.iter().chain(&links).map(|&link| column(&self.rows, &self.path[link].column));
             let parents = { needed }.try_fold(LogicalPlanBuilder::from(self.rows.clone()), |rows, value| {
                 Result::<_>::Ok(rows.filter(value?.is_not_null())?)
             })?;
-            let parents = project(&parents.build()?, named.iter().map(|(value, shown, _)| value.clone().alias(shown)))?;
             // A child would otherwise be written under both, where the two are in different files or groups.
-            let parents = project(
-                &order::unique(parents, order)?,
-                named.iter().map(|(_, shown, name)| ident(shown).alias(name)),
-            )?;
+            let parents = order::unique(project(&parents.build()?, named)?, order)?;
             order::joined([extend(&child.plan, left)?, parents], keys, JoinKind::Left, NullKeys::Differ)?
         };
         Ok(Self { rows, path, key: Vec::new(), keys: self.keys.clone(), links })
